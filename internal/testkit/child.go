@@ -1,0 +1,51 @@
+package testkit
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const roleVariable = "NETPOLL_TEST_ROLE"
+
+// Role is what Child was given, or "" in the original process.
+func Role() string { return os.Getenv(roleVariable) }
+
+// Child returns an unstarted command that runs the current test again in a new
+// process, where Role returns role. The process does not outlive the test.
+// NETPOLL_TEST_EXEC names an emulator to run it under, like go test's -exec.
+func Child(t testing.TB, role string) *exec.Cmd {
+	t.Helper()
+	self, err := os.Executable()
+	require.NoError(t, err)
+	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	argv := append(strings.Fields(os.Getenv("NETPOLL_TEST_EXEC")), self, "-test.run="+only)
+
+	ctx, kill := context.WithTimeout(context.Background(), 4*Hang)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Env = append(os.Environ(), roleVariable+"="+role, "GORACE=atexit_sleep_ms=0")
+	t.Cleanup(func() {
+		kill()
+		_ = cmd.Wait() // fails if the test has waited already
+	})
+	return cmd
+}
+
+// Isolate runs body in a process of its own, where it may change process-wide
+// settings. It returns that process's output.
+func Isolate(t testing.TB, body func()) string {
+	t.Helper()
+	if Role() != "" {
+		body()
+		t.SkipNow() // the rest of the test is the parent's
+	}
+	output, err := Child(t, "isolated").CombinedOutput()
+	require.NoError(t, err, "child process:\n%s", output)
+	require.NotContains(t, string(output), "no tests to run")
+	return string(output)
+}

@@ -1,0 +1,98 @@
+package testkit
+
+import (
+	"net"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/netpoll/netpoll"
+)
+
+// CheckLeaks fails the test if a descriptor or goroutine created from now on
+// outlives its cleanups. Call it first. It sees the whole process, so a test
+// that calls it may have parallel subtests but cannot be parallel itself.
+func CheckLeaks(t testing.TB) {
+	t.Helper()
+	before := baseline()
+	t.Cleanup(func() {
+		if t.Failed() {
+			return
+		}
+		if leaks := before.settle(); leaks != "" {
+			t.Errorf("leaked:\n%s", leaks)
+		}
+	})
+}
+
+// Descriptors counts the open descriptors other than pipes. It is 0 on Windows.
+func Descriptors() int { return len(descriptors()) }
+
+// Goroutines counts the goroutines other than pollers and idle workers.
+func Goroutines() int { return len(goroutines()) }
+
+// A census maps the identity of each resource to its description.
+type census map[string]string
+
+func takeCensus() census {
+	all := goroutines()
+	for _, d := range descriptors() {
+		all[d] = d
+	}
+	return all
+}
+
+// baseline first starts what lives as long as the process: our pollers and the runtime's.
+func baseline() census {
+	netpoll.Initialize()
+	if ln, err := net.Listen("tcp", loopback); err == nil {
+		_ = ln.Close()
+	}
+	return takeCensus()
+}
+
+// settle waits for everything newer than the census to go, and describes what stays.
+func (before census) settle() string {
+	var leaks []string
+	poll(func() bool {
+		leaks = leaks[:0]
+		for id, description := range takeCensus() {
+			if _, old := before[id]; !old {
+				leaks = append(leaks, description)
+			}
+		}
+		return len(leaks) == 0
+	})
+	return strings.Join(leaks, "\n\n")
+}
+
+func goroutines() census {
+	found := census{}
+	for _, stack := range strings.Split(stacks(), "\n\n") {
+		if id, _, _ := strings.Cut(stack, " ["); !resident(stack) {
+			found[id] = stack
+		}
+	}
+	return found
+}
+
+// resident reports whether a goroutine may outlive a test. The innermost frame
+// of this module decides, so a worker stuck in a handler is still a leak.
+func resident(stack string) bool {
+	const module = "github.com/netpoll/netpoll"
+	for _, line := range strings.Split(stack, "\n") {
+		if name, ours := strings.CutPrefix(strings.TrimPrefix(line, "created by "), module); ours {
+			return strings.HasPrefix(name, "/internal/worker.") || strings.HasPrefix(name, ".(*poller).")
+		}
+	}
+	return strings.Contains(stack, "os/signal.loop")
+}
+
+func stacks() string {
+	for size := 64 << 10; ; size *= 4 {
+		buf := make([]byte, size)
+		if n := runtime.Stack(buf, true); n < size {
+			return string(buf[:n])
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package testkit
+
+import (
+	"testing"
+	"time"
+)
+
+const (
+	// Hang bounds every wait. It only ends a test that would never finish, so it
+	// allows for an emulator on a loaded machine.
+	Hang = 20 * time.Second
+
+	// Moment is how long a test watches for something that must not happen.
+	Moment = 30 * time.Millisecond
+)
+
+// Go runs f on a new goroutine and delivers its result.
+func Go[T any](f func() T) <-chan T {
+	result := make(chan T, 1)
+	go func() { result <- f() }()
+	return result
+}
+
+// Await receives from ch. Call it on the test's own goroutine.
+func Await[T any](t testing.TB, ch <-chan T) (v T) {
+	t.Helper()
+	hang := time.NewTimer(Hang)
+	defer hang.Stop()
+	select {
+	case v = <-ch:
+	case <-hang.C:
+		t.Fatalf("nothing happened for %v; goroutines:\n%s", Hang, stacks())
+	}
+	return v
+}
+
+// Quiet fails the test if ch delivers within a Moment. A slow machine can hide
+// a fault from it, but cannot make it fail.
+func Quiet[T any](t testing.TB, ch <-chan T, what string) {
+	t.Helper()
+	select {
+	case v := <-ch:
+		t.Fatalf("unexpected %s: %v", what, v)
+	case <-time.After(Moment):
+	}
+}
+
+// Eventually waits for a state that no event announces.
+func Eventually(t testing.TB, holds func() bool, what string) {
+	t.Helper()
+	if !poll(holds) {
+		t.Fatalf("waited %v for: %s", Hang, what)
+	}
+}
+
+func poll(holds func() bool) bool {
+	deadline := time.Now().Add(Hang)
+	for pause := 50 * time.Microsecond; !holds(); pause = min(2*pause, 10*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
