@@ -1,0 +1,176 @@
+// Package block provides the pooled, reference-counted pieces of memory that
+// buffers are linked from.
+package block
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+
+	"github.com/bytedance/gopkg/lang/dirtmake"
+)
+
+// A Block is a run of memory and a link in one chain. Its memory is its own
+// ([Get]), part of another block's ([Block.View]) or a caller's ([Alias]).
+// A block that is never released is simply collected.
+type Block struct {
+	Buf  []byte
+	Next *Block
+
+	// Len is how much of Buf is filled. Only the chain's writer may use it;
+	// a concurrent reader goes by Sealed.
+	Len int
+	// Sealed is zero while Len may still grow, and Len from then on.
+	Sealed atomic.Int64
+
+	Lent      bool // the chain's reader has handed out part of Buf
+	Uncounted bool // the chain's writer leaves these bytes out of its pending count
+	Foreign   bool // Buf is a caller's memory
+
+	guard  guard
+	class  uint8        // the pool to return to
+	shares atomic.Int32 // holders of Buf besides the first
+	owner  *Block       // for a view, the block whose memory it shares
+}
+
+// Sizes rise in four steps per doubling, so that a power-of-two payload with a
+// small header wastes a quarter of its size and not all of it.
+const (
+	minShift = 8
+	maxShift = 26
+	minSize  = 1 << minShift
+	maxSize  = 1 << maxShift
+
+	headerClass = 0 // views and aliases
+	unpooled    = 2 + 4*(maxShift-minShift)
+	firstClass  = 1
+)
+
+var pools [unpooled]sync.Pool
+
+func classOf(n int) (class uint8, size int) {
+	switch {
+	case n <= minSize:
+		return firstClass, minSize
+	case n > maxSize:
+		return unpooled, n
+	}
+	shift := bits.Len(uint(n-1)) - 3
+	steps := (n-1)>>shift + 1 // 5 to 8
+	return uint8(firstClass + 4*(shift+2-minShift) + steps - 4), steps << shift
+}
+
+// Get returns an empty block with room for at least n bytes, not zeroed.
+func Get(n int) *Block {
+	class, size := classOf(n)
+	var b *Block
+	if class != unpooled {
+		b, _ = pools[class].Get().(*Block)
+	}
+	if b == nil {
+		b = &Block{Buf: dirtmake.Bytes(size, size), class: class}
+	}
+	b.guard.taken()
+	return b
+}
+
+// Copy returns a block that holds a copy of p.
+func Copy(p []byte) *Block {
+	b := Get(len(p))
+	b.Len = copy(b.Buf, p)
+	return b
+}
+
+// Alias returns a full block over p, which is never written to or pooled.
+func Alias(p []byte) *Block {
+	b := header(p)
+	b.Foreign = true
+	return b
+}
+
+// View returns a full block over p, a part of b's memory, and keeps that memory
+// from being reused until the view is released.
+func (b *Block) View(p []byte) *Block {
+	if b.Foreign {
+		return Alias(p)
+	}
+	v := header(p)
+	if v.owner = b.owner; v.owner == nil {
+		v.owner = b
+	}
+	v.owner.shares.Add(1)
+	return v
+}
+
+func header(p []byte) *Block {
+	b, _ := pools[headerClass].Get().(*Block)
+	if b == nil {
+		b = new(Block)
+	}
+	b.Buf, b.Len = p[:len(p):len(p)], len(p)
+	b.guard.taken()
+	return b
+}
+
+// Bytes returns the filled part of the block.
+func (b *Block) Bytes() []byte { return b.Buf[:b.Len] }
+
+// Spare returns the part of the block that is still to be filled.
+func (b *Block) Spare() []byte { return b.Buf[b.Len:] }
+
+// Shorten lowers Len to n. A caller's memory never becomes spare room.
+func (b *Block) Shorten(n int) {
+	if b.Len = n; b.Foreign {
+		b.Buf = b.Buf[:n]
+	}
+}
+
+// Seal tells a concurrent reader where the block ends.
+func (b *Block) Seal() { b.Sealed.Store(int64(b.Len)) }
+
+// Unseal lets Len change again. No reader may have seen the seal.
+func (b *Block) Unseal() {
+	if b.Sealed.Load() != 0 {
+		b.Sealed.Store(0)
+	}
+}
+
+// Release gives the block up. Its memory is reused once every view of it is
+// released too.
+func (b *Block) Release() {
+	b.guard.released()
+	b.Next, b.Len, b.Lent, b.Uncounted = nil, 0, false, false
+	b.Unseal()
+	if b.class != headerClass {
+		b.unshare()
+		return
+	}
+	if b.owner != nil {
+		b.owner.unshare()
+	}
+	b.Buf, b.owner, b.Foreign = nil, nil, false
+	pools[headerClass].Put(b)
+}
+
+// ReleaseAll releases b, which may be nil, and every block after it.
+func (b *Block) ReleaseAll() {
+	for b != nil {
+		next := b.Next
+		b.Release()
+		b = next
+	}
+}
+
+func (b *Block) unshare() {
+	// Only a holder can add a share, so a sole holder needs no atomic write.
+	if b.shares.Load() != 0 {
+		if b.shares.Add(-1) >= 0 {
+			return
+		}
+		b.shares.Store(0)
+	}
+	poison(b.Buf)
+	if b.class != unpooled {
+		pools[b.class].Put(b)
+	}
+}

@@ -1,0 +1,121 @@
+// Package worker runs tasks that may block on as few goroutines as it can.
+package worker
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// A Task is a piece of work. Run may block for ever, and must not panic.
+type Task interface{ Run() }
+
+// idleLife is how long a worker must go unused before it exits.
+const idleLife = time.Second
+
+// A Pool runs tasks in the order given. The zero Pool is ready, and holds no goroutine.
+//
+// One invariant keeps a blocked task from delaying the rest: while a task is
+// queued, some worker is on its way to the queue. Only one is summoned at a
+// time, and it summons the next when it gets there, so a batch of quick tasks
+// costs two wake-ups however long it is.
+type Pool struct {
+	mu       sync.Mutex
+	queue    []Task // waiting tasks are queue[next:]
+	next     int
+	summoned bool
+	workers  int
+	idle     []chan bool // parked workers, longest idle first; true means work, false exit
+	unused   int         // fewest idle workers since the last reaping
+	reaper   *time.Timer // set while any worker is idle
+}
+
+// Submit queues tasks. It never blocks.
+func (p *Pool) Submit(tasks ...Task) {
+	p.mu.Lock()
+	if p.next > len(p.queue)/2 {
+		waiting := copy(p.queue, p.queue[p.next:])
+		clear(p.queue[waiting:])
+		p.queue, p.next = p.queue[:waiting], 0
+	}
+	p.queue = append(p.queue, tasks...)
+	p.unlock()
+}
+
+// Busy counts the workers that are running a task.
+func (p *Pool) Busy() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	busy := p.workers - len(p.idle)
+	if p.summoned {
+		busy--
+	}
+	return busy
+}
+
+// unlock restores the pool's invariant and releases mu.
+func (p *Pool) unlock() {
+	if p.summoned || p.next == len(p.queue) {
+		p.mu.Unlock()
+		return
+	}
+	p.summoned = true
+	last := len(p.idle) - 1
+	if last < 0 {
+		p.workers++
+		p.mu.Unlock()
+		go p.work()
+		return
+	}
+	wake := p.idle[last]
+	p.idle, p.unused = p.idle[:last], min(p.unused, last)
+	p.mu.Unlock()
+	wake <- true
+}
+
+func (p *Pool) work() {
+	inTask := false
+	defer func() {
+		if inTask { // the task called runtime.Goexit
+			p.mu.Lock()
+			p.workers--
+			p.mu.Unlock()
+		}
+	}()
+	wake := make(chan bool, 1)
+	for wanted := true; wanted; wanted = <-wake {
+		p.mu.Lock()
+		p.summoned = false
+		for p.next < len(p.queue) {
+			task := p.queue[p.next]
+			p.queue[p.next] = nil
+			p.next++
+			p.unlock()
+			inTask = true
+			task.Run()
+			inTask = false
+			p.mu.Lock()
+		}
+		p.idle = append(p.idle, wake)
+		if p.reaper == nil {
+			p.reaper = time.AfterFunc(idleLife, p.reap)
+		}
+		p.mu.Unlock()
+	}
+}
+
+// reap dismisses the workers that nothing has needed since it last ran.
+func (p *Pool) reap() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, wake := range p.idle[:p.unused] {
+		wake <- false
+	}
+	p.workers -= p.unused
+	p.idle = slices.Delete(p.idle, 0, p.unused)
+	if p.unused = len(p.idle); p.unused > 0 {
+		p.reaper.Reset(idleLife)
+		return
+	}
+	p.idle, p.reaper = nil, nil
+}
