@@ -1,0 +1,54 @@
+// Package work describes what a trial asks of its server and of its load.
+package work
+
+import "time"
+
+// A Protocol says what the load sends and what it expects in return.
+type Protocol int
+
+// The protocols.
+const (
+	Echo     Protocol = iota // a length-prefixed frame, and the same frame back
+	HTTP                     // a GET request, and Greeting back
+	Download                 // one byte, and the Size bytes of Noise back
+)
+
+// Greeting is the body of every HTTP reply.
+const Greeting = "hello, world\n"
+
+// A Spec is given to every process of a trial. Each reads the fields that concern it.
+type Spec struct {
+	Network string // tcp, unix or udp
+	Addr    string
+	Backend string // a TCP echo server for the server to call, if any
+
+	Protocol  Protocol
+	Size      int     // bytes in a frame, prefix included
+	Conns     int     // busy connections
+	Idle      int     // further connections, silent after one request
+	Depth     int     // requests sent together on a connection; 0 means 1
+	Rate      float64 // requests a second; 0 means as fast as replies come
+	Unordered bool    // requests sent together may be answered in any order
+	Redial    bool    // a new connection for each request
+	HalfFrame bool    // idle connections go silent in the middle of a frame
+
+	Sleep     time.Duration // the handler sleeps
+	Burn      int           // the handler computes for this many steps
+	FlushEach bool          // flush each reply, even if more requests are buffered
+	HangUp    bool          // the floor closes after replying, which leaves the client no port in TIME_WAIT
+	Mux       bool          // a goroutine per request, and replies through a ShardQueue
+	Timeouts  bool          // set read and write timeouts for every request
+	Runner    bool          // run handlers with a custom Runner
+
+	Variant Variant
+}
+
+// A Variant tells apart two contestants that are the same program.
+type Variant string
+
+// The variants.
+const (
+	Framed        Variant = "framed"
+	EdgeTriggered Variant = "edge"
+	Standard      Variant = "standard" // Hertz on its standard transport
+)

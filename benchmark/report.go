@@ -1,0 +1,222 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// Goals for the geometric means of the main rows, and the least that ours may be of the best peer.
+const (
+	speedGoal, memoryGoal, overallGoal = 1.5, 21, 2
+	peerGoal                           = 0.95
+)
+
+func (b *bench) heading() string {
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease") // a heading can do without
+	version, _, _ := strings.Cut(strings.TrimSpace(string(kernel)), "-")
+	return fmt.Sprintf("# Benchmark results\n\n%s, %d cores, Linux %s, %s. Medians of interleaved rounds (`-rounds %d -time %v`); ± is half the range.\n"+
+		"Ratios are advantages, so higher is better.\n",
+		procField("/proc/cpuinfo", "model name"), len(b.cores), version, runtime.Version(), b.rounds, b.time)
+}
+
+// values reads one number off each of a contestant's samples.
+func (all results) values(r row, name string, of func(sample) float64) []float64 {
+	var values []float64
+	for _, s := range all[entry{r.scenario, name}] {
+		values = append(values, of(s))
+	}
+	return values
+}
+
+func (all results) median(r row, name string) float64 {
+	return median(all.values(r, name, r.figure.of))
+}
+
+// advantage is NaN if either contestant was not measured.
+func (all results) advantage(r row, name, over string) float64 {
+	return r.figure.advantage(all.median(r, name), all.median(r, over))
+}
+
+func (all results) measured(r row) []string {
+	var names []string
+	for _, c := range r.contestants {
+		if len(all[entry{r.scenario, c.name}]) > 0 {
+			names = append(names, c.name)
+		}
+	}
+	return names
+}
+
+// bestPeer may be the baseline, but not the floor, which is no library.
+func (all results) bestPeer(r row) (best string) {
+	for _, name := range all.measured(r) {
+		if name != ours.name && name != floor.name && (best == "" || all.advantage(r, name, best) > 1) {
+			best = name
+		}
+	}
+	return best
+}
+
+// report writes a section for each group of rows that has results.
+func report(rows []row, all results) string {
+	var groups []string
+	byGroup := map[string][]row{}
+	for _, r := range rows {
+		if len(all.measured(r)) > 0 {
+			groups = append(groups, r.group)
+			byGroup[r.group] = append(byGroup[r.group], r)
+		}
+	}
+	var out strings.Builder
+	for _, group := range slices.Compact(groups) {
+		fmt.Fprintf(&out, "\n## %s\n\n%v\n", group, all.ratios(byGroup[group]))
+		if group == mainGroup {
+			out.WriteString(all.means(byGroup[group]))
+		}
+		fmt.Fprintf(&out, "Each contestant's figure; in brackets, its CPU time per request, or its requests/s if the figure is CPU time:\n\n%v", all.figures(byGroup[group]))
+		out.WriteString(all.notes(byGroup[group]))
+	}
+	return out.String()
+}
+
+func (all results) ratios(rows []row) table {
+	t := table{{"Row", "Figure", "Baseline", "Ours", "Goal", "Best peer", "Floor", "Ours / best peer", "Our allocs/request"}}
+	for _, r := range rows {
+		baseline, best := r.baseline().name, all.bestPeer(r)
+		overBaseline, overBest := all.advantage(r, ours.name, baseline), all.advantage(r, ours.name, best)
+		peer, allocs := best, ""
+		if best != baseline {
+			peer = strings.TrimSpace(formatRatio(all.advantage(r, best, baseline)) + " " + best)
+		}
+		perRequest := median(all.values(r, ours.name, func(s sample) float64 { return float64(s.mallocs) / float64(s.Requests) }))
+		if !r.figure.memory && !math.IsNaN(perRequest) {
+			allocs = fmt.Sprintf("%.2f", perRequest)
+		}
+		t.add(r.name, r.figure.name, baseline, formatRatio(overBaseline), verdict(overBaseline, r.goal),
+			peer, formatRatio(all.advantage(r, floor.name, baseline)), againstPeer(overBest), allocs)
+	}
+	return t
+}
+
+func againstPeer(ratio float64) string {
+	if ratio < peerGoal {
+		return formatRatio(ratio) + " behind"
+	}
+	return formatRatio(ratio)
+}
+
+func verdict(ratio, goal float64) string {
+	switch {
+	case goal == 0:
+		return ""
+	case ratio >= goal:
+		return formatRatio(goal) + " met"
+	case ratio < goal:
+		return formatRatio(goal) + " missed"
+	}
+	return formatRatio(goal)
+}
+
+// means judges a mean against its goal only if every row that belongs in it was measured.
+func (all results) means(rows []row) string {
+	t := table{{"Geometric mean", "Rows", "Ours / upstream", "Goal"}}
+	for _, mean := range []struct {
+		name     string
+		goal     float64
+		includes func(row) bool
+	}{
+		{"speed", speedGoal, func(r row) bool { return !r.figure.memory }},
+		{"memory", memoryGoal, func(r row) bool { return r.figure.memory }},
+		{"speed and memory", overallGoal, func(row) bool { return true }},
+	} {
+		var ratios []float64
+		for _, r := range rows {
+			if ratio := all.advantage(r, ours.name, upstream.name); mean.includes(r) && !math.IsNaN(ratio) {
+				ratios = append(ratios, ratio)
+			}
+		}
+		whole := len(slices.DeleteFunc(slices.Clone(allRows), func(r row) bool { return r.group != mainGroup || !mean.includes(r) }))
+		if len(ratios) < whole {
+			mean.goal = 0
+		}
+		if value := geometricMean(ratios); len(ratios) > 0 {
+			t.add(mean.name, fmt.Sprintf("%d of %d", len(ratios), whole), formatRatio(value), verdict(value, mean.goal))
+		}
+	}
+	if len(t) == 1 {
+		return ""
+	}
+	return t.String() + "\n"
+}
+
+func (all results) figures(rows []row) table {
+	var names []string
+	for _, r := range rows {
+		for _, name := range all.measured(r) {
+			if !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	t := table{slices.Concat([]string{"Row"}, names, []string{"Busy: ours, other end"})}
+	for _, r := range rows {
+		line := []string{r.name}
+		for _, name := range names {
+			line = append(line, all.cell(r, name))
+		}
+		busy := ""
+		if own := all.busy(r); !r.figure.memory && !math.IsNaN(own) {
+			busy = fmt.Sprintf("%.0f%%, %.0f%%", own, median(all.values(r, ours.name, func(s sample) float64 { return percent(s.loadCPU, s.Elapsed) })))
+		}
+		t.add(append(line, busy)...)
+	}
+	return t
+}
+
+// busy is our CPU time as a percentage of one core.
+func (all results) busy(r row) float64 {
+	return median(all.values(r, ours.name, func(s sample) float64 { return percent(s.cpu, s.Elapsed) }))
+}
+
+func (all results) cell(r row, name string) string {
+	values := all.values(r, name, r.figure.of)
+	if len(values) == 0 {
+		return ""
+	}
+	cell := withSpread(values, r.figure.format)
+	switch {
+	case r.figure.memory:
+		return cell
+	case r.figure == cpuPerRequest, r.figure == cpuPerGiB:
+		return fmt.Sprintf("%s (%s/s)", cell, rate.format(median(all.values(r, name, rate.of))))
+	}
+	return fmt.Sprintf("%s (%s)", cell, formatTime(median(all.values(r, name, cpuPerRequest.of))))
+}
+
+func withSpread(values []float64, format func(float64) string) string {
+	return fmt.Sprintf("%s ±%.0f%%", format(median(values)), spread(values))
+}
+
+// notes gives what the rows with many silent connections show besides their figure.
+func (all results) notes(rows []row) string {
+	var out strings.Builder
+	for _, r := range rows {
+		if r.figure != bytesEach || r.spec.Idle < 2000 || math.IsNaN(all.busy(r)) {
+			continue
+		}
+		fmt.Fprintf(&out, "\n%s: with %d idle connections ours has %.0f goroutines", r.name, r.spec.Idle,
+			median(all.values(r, ours.name, func(s sample) float64 { return float64(s.goroutines) })))
+		if r.spec.Conns == 0 {
+			fmt.Fprintf(&out, ", and idle CPU is %.2f%% of a core.\n", all.busy(r))
+		} else {
+			// Both ends of each connection are on this machine.
+			perSocket := func(s sample) float64 { return s.kernelGrowth / float64(2*(s.spec.Idle+s.spec.Conns)) }
+			fmt.Fprintf(&out, ", and the kernel's slab memory grew by %s a socket.\n", formatBytes(median(all.values(r, ours.name, perSocket))))
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/netpoll/netpoll/benchmark/internal/work"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+)
+
+var (
+	ours     = contestant{name: "ours", program: program{dir: "netpoll"}}
+	upstream = contestant{name: "upstream", program: program{dir: "netpoll", tag: "upstream"}}
+	stdNet   = contestant{name: "net", program: program{dir: "net"}}
+	gnet     = contestant{name: "gnet", program: program{dir: "gnet"}}
+	nbio     = contestant{name: "nbio", program: program{dir: "nbio"}}
+	floor    = contestant{name: "floor", program: program{dir: "floor"}}
+
+	everyone = []contestant{ours, upstream, stdNet, gnet, nbio, floor}
+	mayBlock = []contestant{ours, upstream, stdNet}
+	pair     = []contestant{ours, upstream}
+	clients  = []contestant{
+		{name: ours.name, program: program{dir: "netpollclient"}},
+		{name: upstream.name, program: program{dir: "netpollclient", tag: "upstream"}},
+		{name: stdNet.name, program: program{dir: "netclient"}},
+	}
+	hertz = []contestant{
+		{name: ours.name, program: program{dir: "hertz", compat: true}},
+		{name: upstream.name, program: program{dir: "hertz"}},
+		{name: stdNet.name, program: program{dir: "hertz"}, variant: work.Standard},
+	}
+	framed = contestant{name: ours.name, program: program{dir: "modes"}, variant: work.Framed}
+	edge   = []contestant{
+		{name: ours.name, program: program{dir: "modes"}, variant: work.EdgeTriggered},
+		{name: "level", program: program{dir: "modes"}},
+	}
+)
+
+// besideNet enters one program twice: on this library, and on package net.
+func besideNet(dir string) []contestant {
+	return []contestant{
+		{name: ours.name, program: program{dir: dir}},
+		{name: stdNet.name, program: program{dir: dir, tag: "stdnet"}},
+	}
+}
+
+// echo is the plainest scenario, which the table below varies.
+func echo(conns, size int, contestants []contestant, changes ...func(*scenario)) *scenario {
+	s := &scenario{spec: work.Spec{Conns: conns, Size: size, FlushEach: true}, contestants: contestants}
+	for _, change := range changes {
+		change(s)
+	}
+	return s
+}
+
+func unpinned(s *scenario)    { s.unpinned = true }
+func asClient(s *scenario)    { s.client = true }
+func withBackend(s *scenario) { s.backend = true }
+func redial(s *scenario)      { s.spec.Redial = true }
+func timeouts(s *scenario)    { s.spec.Timeouts = true }
+func overHTTP(s *scenario)    { s.spec.Protocol = work.HTTP }
+func unordered(s *scenario)   { s.spec.Unordered = true }
+
+func idle(n int) func(*scenario)          { return func(s *scenario) { s.spec.Idle = n } }
+func depth(n int) func(*scenario)         { return func(s *scenario) { s.spec.Depth = n } }
+func procs(n int) func(*scenario)         { return func(s *scenario) { s.procs = n } }
+func over(network string) func(*scenario) { return func(s *scenario) { s.spec.Network = network } }
+func loadedBy(dir string) func(*scenario) { return func(s *scenario) { s.load = program{dir: dir} } }
+
+var allRows = func() []row {
+	var rows []row
+	group := mainGroup
+	add := func(name, about string, f *figure, goal float64, s *scenario) {
+		rows = append(rows, row{group, name, about, f, goal, s})
+	}
+	same := func() *scenario { return rows[len(rows)-1].scenario }
+
+	many := echo(256, kib, everyone)
+	add("single", "1 connection, 1 KiB, unpinned", rate, 1.5, echo(1, kib, everyone, unpinned))
+	add("many", "256 connections, 1 KiB", rate, 1.15, many)
+	add("many-2", "as many, unpinned", rate, 1.4, echo(256, kib, everyone, unpinned))
+	add("tail", "as many", p999, 1.15, many)
+	add("pipeline", "64 connections, 32 requests of 128 B in flight, a Flush per request", rate, 5,
+		echo(64, 128, []contestant{ours, upstream, floor}, depth(32)))
+	add("batched", "as pipeline, flushing only when no request is buffered", rate, 2,
+		echo(64, 128, everyone, depth(32), func(s *scenario) { s.spec.FlushEach = false }))
+	add("64k", "64 connections, 64 KiB", cpuPerRequest, 1.15, echo(64, 64*kib, everyone))
+	add("1m", "8 connections, 1 MiB", cpuPerRequest, 1.3, echo(8, mib, everyone))
+	add("crowd", "8,000 busy connections, 1 KiB", rate, 1.5, echo(8000, kib, everyone))
+	add("crowd-rss", "as crowd", resident, 18, same())
+	add("churn", "a new connection per request, 32 at a time", cpuPerRequest, 1.2, echo(32, kib, everyone, redial))
+	add("idle", "10,000 connections, silent after one request", bytesEach, 25, echo(0, kib, everyone[:5], idle(10000)))
+	add("blocking", "as many, the handler sleeps 1 ms", rate, 1.3,
+		echo(256, kib, mayBlock, func(s *scenario) { s.spec.Sleep = time.Millisecond }))
+	add("mux", "4 connections, 64 requests of 128 B in flight on each, a goroutine per request, ShardQueue", rate, 2,
+		echo(4, 128, pair, depth(64), unordered, func(s *scenario) { s.spec.Mux = true }))
+	add("client-1", "1 dialled connection to the floor, 1 KiB", rate, 1.5, echo(1, kib, clients, asClient))
+	add("client", "as client-1, 64 connections", rate, 1.1, echo(64, kib, clients, asClient))
+
+	group = "cases"
+	add("trickle", "1 connection, a request each millisecond", cpuPerRequest, 1,
+		echo(1, kib, mayBlock, func(s *scenario) { s.spec.Rate = 1000 }))
+	add("paced", "as many, at half of upstream's capacity, timed from the schedule", p99, 1,
+		echo(256, kib, mayBlock, func(s *scenario) { s.halfCapacity = true }))
+	add("heavy", "64 connections, the handler computes for about 0.1 ms, unpinned", rate, 1,
+		echo(64, kib, mayBlock, unpinned, func(s *scenario) { s.spec.Burn = 100_000 }))
+	add("heavy-tail", "as heavy", p99, 1, same())
+	add("procs-1", "as many-2, GOMAXPROCS 1", rate, 1, echo(256, kib, pair, unpinned, procs(1)))
+	add("procs-16", "as many-2, GOMAXPROCS 16", rate, 1, echo(256, kib, pair, unpinned, procs(16)))
+	add("unix", "as many, over unix sockets", rate, 1, echo(256, kib, pair, over("unix")))
+	add("timeouts", "as many, with timeouts set for each request", rate, 1, echo(256, kib, pair, timeouts))
+	add("client-timeouts", "as client, with timeouts set", rate, 1, echo(64, kib, clients[:2], asClient, timeouts))
+	add("runner", "as many, with a Runner that starts a goroutine", rate, 1,
+		echo(256, kib, pair, func(s *scenario) { s.spec.Runner = true }))
+	add("dial", "dial, one request and close, 8 at a time", cpuPerRequest, 1,
+		echo(8, kib, clients, asClient, redial, func(s *scenario) { s.spec.HangUp = true }))
+	add("backend", "64 connections, the handler calls a backend through package net", rate, 1, echo(64, kib, mayBlock, withBackend))
+	add("size-37", "20 connections, 37 B", cpuPerRequest, 1, echo(20, 37, pair))
+	add("size-9k", "100 connections, 9,000 B", cpuPerRequest, 1, echo(100, 9000, pair))
+	add("size-300k", "16 connections, 300,000 B", cpuPerRequest, 1, echo(16, 300_000, pair))
+	add("size-5m", "2 connections, 5,000,000 B", cpuPerRequest, 1, echo(2, 5_000_000, pair))
+
+	group = scaleGroup
+	for _, step := range []struct {
+		name string
+		idle int
+	}{{"scale-0", 0}, {"scale-1k", 1000}, {"scale-10k", 10000}, {"scale-max", mostIdle()}} {
+		add(step.name, fmt.Sprintf("100 busy connections beside %d idle ones", step.idle), rate, 0,
+			echo(100, kib, []contestant{ours, upstream, gnet}, idle(step.idle)))
+		add(step.name+"-mem", "as "+step.name, bytesEach, 0, same())
+	}
+
+	group = "frameworks"
+	add("hertz", "Hertz hello-world, 100 connections; net is its standard transport", rate, 1.1, echo(100, 0, hertz, overHTTP))
+	add("hertz-rss", "as hertz, 5,000 connections", resident, 4.0/3, echo(5000, 0, hertz, overHTTP))
+	add("http", "net/http hello-world on our listener, 100 connections", rate, 0.95, echo(100, 0, besideNet("http"), overHTTP))
+	add("grpc", "grpc-go unary echo on our listener, 16 connections, 1 KiB", cpuPerRequest, 0.95,
+		echo(16, kib, besideNet("grpc"), loadedBy("grpcload")))
+
+	group = "modes"
+	add("half-frame", "10,000 connections that hold half of a 1 KiB frame, ours with a Framer", bytesEach, 4,
+		echo(0, kib, []contestant{framed, upstream}, idle(10000), func(s *scenario) { s.spec.HalfFrame = true }))
+	add("framed", "as many, with a Framer against without", rate, 1,
+		echo(256, kib, []contestant{framed, {name: "plain", program: framed.program}}))
+	add("edge", "as many, edge-triggered against level-triggered", rate, 0, echo(256, kib, edge))
+	add("edge-1m", "as 1m, edge-triggered against level-triggered", cpuPerRequest, 0, echo(8, mib, edge))
+
+	group = "features"
+	add("tls", "64 connections, 1 KiB, TLS 1.3", cpuPerRequest, 1, echo(64, kib, besideNet("tls"), loadedBy("tlsload")))
+	add("tls-idle", "2,000 TLS connections, silent after one request", bytesEach, 2,
+		echo(0, kib, besideNet("tls"), loadedBy("tlsload"), idle(2000)))
+	add("sendfile", "io.Copy of a 16 MiB file, 4 connections", cpuPerGiB, 1,
+		echo(4, 16*mib, besideNet("copy"), func(s *scenario) { s.spec.Protocol = work.Download }))
+	add("proxy", "io.Copy both ways between 8 pairs of connections, 1 MiB frames", cpuPerGiB, 1, echo(8, mib, besideNet("copy"), withBackend))
+	add("udp", "8 senders, 16 datagrams of 128 B in flight from each", packetsPerCPU, 1.3,
+		echo(8, 128, []contestant{{name: ours.name, program: program{dir: "udp"}}, stdNet, gnet}, over("udp"), depth(16), unordered))
+	return rows
+}()
+
+const scaleGroup = "scale"
+
+// mostIdle is as many idle connections as the descriptor limit allows, short of exhausting memory.
+func mostIdle() int {
+	var limit syscall.Rlimit
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // cannot fail for this resource
+	return max(int(min(limit.Cur, 100_200))-200, 0)
+}
