@@ -56,6 +56,9 @@ func Connect(spec work.Spec) (l *Epoll, err error) {
 		scratch: make([]byte, 256<<10),
 		epoch:   time.Now(),
 	}
+	for id := range l.conns {
+		l.conns[id] = conn{id: id, fd: -1}
+	}
 	if l.server, err = sockaddr(spec); err != nil {
 		return nil, err
 	}
@@ -65,25 +68,43 @@ func Connect(spec work.Spec) (l *Epoll, err error) {
 	if l.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return nil, err
 	}
-	for id := range l.conns {
-		l.conns[id] = conn{id: id, fd: -1}
-		if err := l.begin(&l.conns[id], l.now()); err != nil {
-			return nil, err
-		}
-		if l.inFlight == dialBatch || id == len(l.conns)-1 {
-			if err := l.drain(); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if spec.HalfFrame {
-		for _, c := range l.conns[:spec.Idle] {
-			if _, err := unix.Write(c.fd, l.exchanges[0].request[:spec.Size/2]); err != nil {
-				return nil, err
-			}
-		}
+	if err := l.open(); err != nil {
+		l.Close()
+		return nil, err
 	}
 	return l, nil
+}
+
+func (l *Epoll) open() error {
+	for batch := range slices.Chunk(l.conns, dialBatch) {
+		if err := l.beginAll(batch); err != nil {
+			return err
+		}
+		if err := l.drain(); err != nil {
+			return err
+		}
+	}
+	if l.spec.HalfFrame {
+		for _, c := range l.conns[:l.spec.Idle] {
+			if _, err := unix.Write(c.fd, l.exchanges[0].request[:l.spec.Size/2]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Close releases every descriptor.
+func (l *Epoll) Close() {
+	for id := range l.conns {
+		l.conns[id].close()
+	}
+	_ = unix.Close(l.epoll)
+}
+
+func (c *conn) close() {
+	_ = unix.Close(c.fd) // harmless if c is not open
+	c.fd = -1
 }
 
 // Run keeps the busy connections working for d and then waits for their last replies,
@@ -97,7 +118,7 @@ func (l *Epoll) Run(d time.Duration) (child.Result, error) {
 	case l.spec.Rate > 0:
 		run = l.pace
 	}
-	if err := run(start + d); err != nil {
+	if err := run(start, start+d); err != nil {
 		return child.Result{}, err
 	}
 	if err := l.drain(); err != nil {
@@ -114,11 +135,9 @@ func (l *Epoll) Run(d time.Duration) (child.Result, error) {
 func (l *Epoll) now() time.Duration { return time.Since(l.epoch) }
 
 // saturate follows each reply with the next request.
-func (l *Epoll) saturate(end time.Duration) error {
-	for id := l.spec.Idle; id < len(l.conns); id++ {
-		if err := l.begin(&l.conns[id], l.now()); err != nil {
-			return err
-		}
+func (l *Epoll) saturate(_, end time.Duration) error {
+	if err := l.beginAll(l.conns[l.spec.Idle:]); err != nil {
+		return err
 	}
 	for l.now() < end {
 		if err := l.poll(100, l.begin); err != nil {
@@ -130,14 +149,14 @@ func (l *Epoll) saturate(end time.Duration) error {
 
 // pace sends on a schedule, and counts latency from the scheduled time, so that a server which
 // stalls is charged for the requests that it held up. It spins, because sleeping is too coarse.
-func (l *Epoll) pace(end time.Duration) error {
+func (l *Epoll) pace(start, end time.Duration) error {
 	free := make(chan *conn, l.spec.Conns)
 	for id := l.spec.Idle; id < len(l.conns); id++ {
 		free <- &l.conns[id]
 	}
 	release := func(c *conn, _ time.Duration) error { free <- c; return nil }
 	interval := time.Duration(float64(time.Second) / l.spec.Rate)
-	for due := l.now(); due < end; {
+	for due := start; due < end; {
 		var err error
 		switch now := l.now(); {
 		case now > end+patience:
@@ -188,10 +207,18 @@ func (l *Epoll) poll(milliseconds int, answered func(c *conn, now time.Duration)
 		l.latencies = append(l.latencies, now-c.began)
 		l.inFlight--
 		if l.spec.Redial {
-			_ = unix.Close(c.fd) // nothing is left to lose
-			c.fd = -1
+			c.close()
 		}
 		if err := answered(c, now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Epoll) beginAll(conns []conn) error {
+	for i := range conns {
+		if err := l.begin(&conns[i], l.now()); err != nil {
 			return err
 		}
 	}

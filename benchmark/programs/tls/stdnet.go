@@ -1,0 +1,16 @@
+//go:build stdnet
+
+package main
+
+import (
+	"crypto/tls"
+
+	"github.com/netpoll/netpoll/benchmark/internal/child"
+	"github.com/netpoll/netpoll/benchmark/internal/netecho"
+	"github.com/netpoll/netpoll/benchmark/internal/tlsconfig"
+)
+
+func main() {
+	spec := child.Spec()
+	netecho.Serve(child.Must(tls.Listen(spec.Network, spec.Addr, tlsconfig.New())), netecho.Handler(spec))
+}
