@@ -7,7 +7,7 @@ import (
 	"github.com/cloudwego/netpoll/mux"
 )
 
-// The library's types.
+//nolint:revive // each type is documented where it is declared
 type (
 	Config     = netpoll.Config
 	Connection = netpoll.Connection

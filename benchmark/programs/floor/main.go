@@ -44,9 +44,9 @@ func (s *server) watch(fd int) {
 func (s *server) run() error {
 	events := make([]unix.EpollEvent, 256)
 	for {
-		ready := rawsock.Wait(s.epoll, events, 2)
+		ready := rawsock.Wait(s.epoll, events, 100)
 		if len(ready) == 0 {
-			// Traffic has stopped: wait in a way that lets the runtime sleep too.
+			// Traffic has stopped, or the runtime has signalled that it wants this thread's P.
 			n, _ := unix.EpollWait(s.epoll, events, -1)
 			ready = events[:max(n, 0)]
 		}
@@ -61,12 +61,9 @@ func (s *server) run() error {
 	}
 }
 
+// accept takes one connection an event, since a call that finds none still costs the kernel a socket.
 func (s *server) accept() {
-	for {
-		fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(s.listener), 0, 0, 0, 0, 0)
-		if errno != 0 {
-			return
-		}
+	if fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(s.listener), 0, 0, 0, 0, 0); errno == 0 {
 		s.watch(int(fd))
 	}
 }

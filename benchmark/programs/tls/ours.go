@@ -1,6 +1,6 @@
 //go:build !stdnet && !upstream
 
-// Tls is the echo server over TLS, on this library or, under the build tag stdnet, on package net.
+// Tls is the echo server over TLS, on this library.
 package main
 
 import (

@@ -1,5 +1,6 @@
 //go:build stdnet
 
+// Tls, under the build tag stdnet, is the same server on crypto/tls and package net.
 package main
 
 import (
