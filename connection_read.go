@@ -1,0 +1,196 @@
+package netpoll
+
+import (
+	"io"
+	"net"
+)
+
+// Len returns the number of unread bytes buffered now.
+func (c *connection) Len() (length int) { return c.in.len() }
+
+// Next consumes n bytes and lends them until Release or Slice. See [Reader].
+func (c *connection) Next(n int) (p []byte, err error) {
+	if err = c.require(n); err == nil {
+		p = c.in.next(n)
+		c.madeRoom()
+	}
+	return p, err
+}
+
+// Peek is Next without consuming.
+func (c *connection) Peek(n int) (buf []byte, err error) {
+	if err = c.require(n); err == nil {
+		buf = c.in.peek(n)
+	}
+	return buf, err
+}
+
+// Skip consumes n bytes.
+func (c *connection) Skip(n int) (err error) {
+	if err = c.require(n); err == nil {
+		c.in.skip(n)
+		c.tidy()
+	}
+	return err
+}
+
+// Until is Next up to and including delim. If it fails, it consumes and returns
+// all that is buffered, along with the error.
+func (c *connection) Until(delim byte) (line []byte, err error) {
+	n, err := c.in.lineLength(delim, c.opts.Load().maxMessage, c.await)
+	if err != nil {
+		n = c.Len()
+	}
+	line = c.in.next(n)
+	c.madeRoom()
+	return line, err
+}
+
+// ReadString consumes n bytes and returns a copy of them.
+func (c *connection) ReadString(n int) (s string, err error) {
+	p, err := c.ReadBinary(n)
+	return ownedString(p), err
+}
+
+// ReadBinary consumes n bytes and returns a copy of them.
+func (c *connection) ReadBinary(n int) (p []byte, err error) {
+	if err = c.require(n); err == nil {
+		p = c.in.clone(n)
+		c.tidy()
+	}
+	return p, err
+}
+
+// ReadByte consumes one byte.
+func (c *connection) ReadByte() (b byte, err error) {
+	if err = c.require(1); err == nil {
+		b = c.in.nextByte()
+		c.tidy()
+	}
+	return b, err
+}
+
+// Slice moves n bytes, uncopied, to a new read-only *LinkBuffer, and then does what Release does.
+func (c *connection) Slice(n int) (r Reader, err error) {
+	if err = c.require(n); err != nil {
+		return nil, err
+	}
+	r = newSlice(&c.in, n)
+	return r, c.Release()
+}
+
+// Release ends the loan of every slice handed out, and frees the consumed bytes.
+// After Close it does nothing, since another goroutine may still hold one.
+func (c *connection) Release() (err error) {
+	if !c.state.has(closed) {
+		c.in.endLoans()
+		c.tidy()
+	}
+	return nil
+}
+
+// Read waits for a byte and copies what is buffered. It gives io.EOF after the
+// peer's last byte, and leaves slices from Next and Peek intact.
+func (c *connection) Read(p []byte) (int, error) {
+	x := c.more()
+	x.readMu.Lock()
+	defer x.readMu.Unlock()
+	if err := c.readyToRead(min(len(p), 1)); err != nil {
+		return 0, err
+	}
+	n := min(len(p), c.Len())
+	c.in.copyTo(p[:n])
+	c.tidy()
+	return n, nil
+}
+
+// readyToRead is require with the rules and errors of a net.Conn.
+func (c *connection) readyToRead(n int) error {
+	switch {
+	case c.state.has(closedLocally):
+		return c.asReadError(errClosedLocally)
+	case instant(c.more().readDeadline.Load()).passed():
+		return c.timedOut(ErrReadTimeout)
+	}
+	return c.asReadError(c.require(n))
+}
+
+func (c *connection) asReadError(err error) error {
+	e, _ := err.(*exception) //nolint:errorlint // ours, and not wrapped
+	switch {
+	case e == nil || e.errno == ErrReadTimeout:
+		return err
+	case e.errno == ErrEOF && e.cause == nil:
+		return io.EOF
+	}
+	// net/http drops a connection quietly only for this type.
+	op := &net.OpError{Op: "read", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+	if op.Source != nil {
+		op.Net = op.Source.Network()
+	}
+	return op
+}
+
+func (c *connection) require(n int) error {
+	if c.in.holds(n) {
+		return nil
+	}
+	return c.await(n)
+}
+
+// await waits until n bytes are buffered.
+func (c *connection) await(n int) error {
+	if limit := c.opts.Load().waitLimit; n > limit {
+		return tooLarge(int64(n), limit)
+	}
+	c.push() // the peer may be waiting for our replies before it sends more
+	x, expiry := c.more(), expiry(&c.readTimeout)
+	c.mu.Lock()
+	x.wanted = n
+	var err error
+	for err == nil && c.Len() < n {
+		err = c.waitForInput(expiry)
+	}
+	if x.wanted = 0; err == nil {
+		c.expectLike(n)
+	}
+	c.mu.Unlock()
+	return err
+}
+
+// waitForInput waits once, or says why no input can come.
+func (c *connection) waitForInput(expiry instant) error {
+	s, x := c.state.load(), c.more()
+	switch {
+	case s&closedLocally != 0:
+		return errClosedLocally
+	case s&closed != 0 && c.cause != &io.EOF && c.cause != &x.inputErr:
+		return c.closedError("wait read")
+	case s&inputEnded != 0:
+		return closedBy(ErrEOF, "peer close", x.inputErr)
+	case c.due(limitOf(&x.readDeadline, expiry)):
+		return c.timedOut(ErrReadTimeout)
+	case s&listening == 0:
+		c.state.set(listening)
+	}
+	c.wait(&x.readable)
+	return nil
+}
+
+// madeRoom resumes a paused connection if it can.
+func (c *connection) madeRoom() {
+	if c.state.has(paused) {
+		c.mu.Lock()
+		c.unlock()
+	}
+}
+
+// tidy follows a read that lends nothing: an empty buffer keeps no block.
+func (c *connection) tidy() {
+	if len(c.in.window) == 0 && c.in.current != nil && c.Len() == 0 {
+		c.mu.Lock()
+		c.dropInputChain()
+		c.mu.Unlock()
+	}
+	c.madeRoom()
+}

@@ -1,0 +1,172 @@
+package netpoll
+
+import (
+	"io"
+
+	"github.com/netpoll/netpoll/internal/block"
+)
+
+// This file moves input from the transport into the buffer. All of it runs with mu held.
+
+const (
+	// readSize is the block that a read borrows. A small result is copied to a
+	// block that fits, so the large one stays in cache and no connection holds it.
+	readSize  = 128 << 10
+	smallRead = 16 << 10
+
+	// readsPerTurn keeps a flood from starving the other connections of a poller.
+	readsPerTurn = 4
+
+	// maxPacket is above the largest message that a unix socket sends by default.
+	maxPacket = 256 << 10
+)
+
+// receive reads what has arrived, as far as there is room, and returns how much.
+func (c *connection) receive() (total int) {
+	for reads := 0; c.interest()&readable != 0; reads++ {
+		if c.state.has(bypassed) {
+			c.more().readable.Signal()
+			break
+		}
+		room := c.room()
+		if room <= 0 {
+			// A reader who makes room after this sees the flag; advance sees one who did before.
+			c.state.set(paused)
+			break
+		}
+		if reads == readsPerTurn {
+			c.state.set(unread)
+			break
+		}
+		n, err := c.readOnce(room)
+		total += n
+		if err != nil {
+			if err != errWouldBlock {
+				c.endInput(err)
+			}
+			break
+		}
+	}
+	if total > 0 {
+		c.countReceived(total)
+		if x := c.extras.Load(); x != nil && x.wanted > 0 && c.Len() >= x.wanted {
+			x.readable.Signal()
+		}
+	}
+	return total
+}
+
+func (c *connection) countReceived(n int) {
+	c.reactor.bytesIn.Add(int64(n))
+	c.touch()
+}
+
+// room returns how much may be read now.
+func (c *connection) room() int {
+	s, opts := c.state.load(), c.opts.Load()
+	if s&closed != 0 {
+		if s&peerClosed != 0 || c.more().discarded < maxDiscard { // what precedes a FIN is bounded too
+			return readSize
+		}
+		return 0
+	}
+	target := max(opts.readLimit, c.awaited())
+	if s&(dialled|flushing) == dialled|flushing { // the peer may not read until we do
+		target = max(target, opts.maxMessage)
+	}
+	buffered := c.Len()
+	if buffered >= target {
+		return 0
+	}
+	worthwhile := min(max(opts.readLimit, 4<<10), 64<<10)
+	return min(max(target-buffered, worthwhile), opts.waitLimit-buffered)
+}
+
+// awaited returns the length that a reader, a frame or a stalled handler is waiting for.
+func (c *connection) awaited() (n int) {
+	if x := c.extras.Load(); x != nil {
+		n = x.wanted
+	}
+	if c.need != 0 && !c.state.has(running) {
+		n = max(n, int(min(c.need-c.in.read.Load(), int64(c.opts.Load().maxMessage))))
+	}
+	return n
+}
+
+func (c *connection) readOnce(room int) (int, error) {
+	s, size := c.state.load(), max(readSize, int(c.readHint))
+	if s&packets != 0 {
+		room, size = maxPacket, maxPacket
+	} else if c.tail != nil && s&closed == 0 {
+		spare := c.tail.Spare()
+		if lacking := c.awaited() - c.Len(); len(spare) > smallRead || (lacking > 0 && lacking <= len(spare)) {
+			n, err := c.transport.recv(spare[:min(room, len(spare))])
+			c.tail.Len += n
+			c.in.written.Add(int64(n))
+			return n, err
+		}
+	}
+
+	b := block.Get(size)
+	n, err := c.transport.recv(b.Buf[:min(room, len(b.Buf))])
+	b.Len = n
+	switch {
+	case s&closed != 0:
+		c.more().discarded += n
+	case n > smallRead || (n > 0 && c.readHint > readSize):
+		c.store(b)
+		return n, err
+	case n > 0:
+		c.storeCopy(b.Bytes())
+	}
+	b.Release()
+	return n, err
+}
+
+func (c *connection) store(b *block.Block) {
+	if c.tail == nil {
+		c.in.first = b
+	} else {
+		c.tail.Next = b
+		c.tail.Seal()
+	}
+	c.tail = b
+	c.in.written.Add(int64(b.Len))
+}
+
+func (c *connection) storeCopy(p []byte) {
+	if c.tail == nil || len(p) > len(c.tail.Spare()) {
+		c.store(block.Copy(p))
+		return
+	}
+	c.tail.Len += copy(c.tail.Spare(), p)
+	c.in.written.Add(int64(len(p)))
+}
+
+// expectLike notes that a message of n bytes has really arrived, so that the next
+// one can land in a single block. A length that the peer has only claimed is never used.
+func (c *connection) expectLike(n int) {
+	if n > readSize {
+		c.readHint = max(c.readHint, int32(min(n, maxSizeHint)))
+	}
+}
+
+// dropInputChain gives up the last block of an empty buffer. Only the reader may call it.
+func (c *connection) dropInputChain() {
+	if c.tail != nil && c.Len() == 0 {
+		if c.tail.Len < int(c.readHint)/2 {
+			c.readHint /= 2
+		}
+		c.tail = nil
+		c.in.dropChain()
+	}
+}
+
+func (c *connection) endInput(err error) {
+	if err != io.EOF {
+		c.more().inputErr = err
+		c.markBroken(err)
+	}
+	c.state.set(inputEnded | peerClosed)
+	c.wakeAll()
+}

@@ -1,0 +1,301 @@
+package netpoll
+
+import (
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/netpoll/netpoll/internal/runner"
+	"github.com/netpoll/netpoll/internal/worker"
+)
+
+// This file is the whole of a connection's life:
+//
+//	preparing ─▶ open ─▶ closed ─▶ tornDown ─▶ (lingering) ─▶ released
+//
+// Whoever changes anything does so under mu, and then calls advance, which
+// alone decides what follows. The state is atomic only so that it can be read
+// without the lock.
+//
+// Invariants:
+//  1. Only the holder of preparing, running or notifying calls the matching
+//     callbacks. advance grants none of them once closed is set.
+//  2. Teardown is granted once, when closed is set and those three are clear.
+//  3. Whoever clears one of them calls advance, so no input goes unnoticed.
+//  4. User code never runs with mu held.
+//
+// Ownership:
+//   - The descriptor is the transport's until released, or until Detach.
+//   - The spare room in the input's last block belongs to the holder of mu. The
+//     bytes published, and their blocks, belong to the one reader, who takes mu
+//     only to wait or to give the last block back.
+//   - Output blocks belong to the one writer, who sends them itself.
+//   - Closing frees no block, as it cannot know who is using one. Release does
+//     nothing from then on, and the collector takes what is left.
+type flags uint32
+
+const (
+	// Who is running user code.
+	preparing   flags = 1 << iota // the handshake or OnPrepare
+	handshaking                   // within preparing
+	running                       // OnConnect or OnRequest, queued or begun
+	connecting                    // OnConnect has yet to return
+	notifying                     // OnDisconnect, queued or begun
+	notified                      // OnDisconnect has been granted
+
+	// Input.
+	listening  // input is wanted; not until OnPrepare returns, unless that reads
+	paused     // the buffer is full
+	unread     // input may be waiting that no event will announce
+	bypassed   // WriteTo is reading the socket itself
+	peerClosed // the peer has closed or reset its side
+	inputEnded // and everything that it sent has been read
+
+	// Output.
+	flushing     // a Flush has had to wait, and has not returned
+	writing      // the same for a Flush or any other write
+	awaitingRoom // the poller is to report when the transport is writable
+	becameRoom   // and it has
+	broken       // a write has failed, or the peer has reset: none can succeed
+
+	// Ending.
+	draining      // the server is shutting down
+	closed        // no callback begins, and no write succeeds
+	closedLocally // and Read fails even if input is left
+	tornDown      // the close callbacks have been granted
+	lingering     // the descriptor stays open until the output is delivered
+
+	// What kind of connection it is.
+	dialled
+	holdsBack // the kernel can gather pipelined replies into one packet
+	packets   // a read takes one whole message, and drops what does not fit
+	secured   // the transport is TLS
+)
+
+type state struct{ bits atomic.Uint32 }
+
+func (s *state) load() flags          { return flags(s.bits.Load()) }
+func (s *state) has(anyOf flags) bool { return s.load()&anyOf != 0 }
+func (s *state) set(f flags)          { s.bits.Store(uint32(s.load() | f)) }
+func (s *state) clear(f flags)        { s.bits.Store(uint32(s.load() &^ f)) }
+
+// work is what advance has granted, to be started once mu is released.
+type work uint8
+
+const (
+	serveWork work = 1 << iota
+	notifyWork
+	receiveWork
+	teardownWork
+)
+
+// advance makes every transition that is due.
+func (c *connection) advance() (todo work) {
+	if c.state.has(paused) && c.room() > 0 {
+		c.state.clear(paused)
+		c.receive()
+	}
+	if !c.state.has(closed) {
+		todo = c.advanceOpen()
+	}
+	if c.state.has(lingering) && !c.mustLinger() {
+		c.release()
+	}
+	if err := c.transport.watch(c, c.interest()); err != nil {
+		c.fail(err)
+	}
+
+	s := c.state.load()
+	if s&(unread|paused) == unread {
+		c.state.clear(unread)
+		todo |= receiveWork
+	}
+	if s&(closed|preparing|running|notifying|tornDown) == closed {
+		c.state.set(tornDown)
+		todo |= teardownWork
+	}
+	return todo
+}
+
+func (c *connection) advanceOpen() (todo work) {
+	s, opts := c.state.load(), c.opts.Load()
+	if s&preparing != 0 {
+		if s&(handshaking|draining) == handshaking|draining && c.due(c.graceEnd()) {
+			c.markClosed(&ErrShutdown)
+		}
+		return 0
+	}
+	if s&(peerClosed|connecting|notified) == peerClosed && opts.onDisconnect != nil {
+		c.state.set(notifying | notified)
+		todo = notifyWork
+	}
+	switch {
+	case s&running != 0:
+	case s&connecting != 0 || c.hasRequest(opts):
+		c.state.set(running)
+		todo |= serveWork
+	default:
+		if cause := c.reasonToClose(opts); cause != nil {
+			c.markClosed(cause)
+		}
+	}
+	return todo
+}
+
+func (c *connection) hasRequest(opts *options) bool {
+	return opts.onRequest != nil && c.in.written.Load() >= c.need && c.Len() > 0 && !c.pastDrainEnd()
+}
+
+// reasonToClose is asked when the handler is neither running nor due. If the
+// reason is yet to come, it sets the timer for it.
+func (c *connection) reasonToClose(opts *options) *error {
+	s := c.state.load()
+	if size := c.need - c.in.read.Load(); size > int64(opts.maxMessage) {
+		return newCause(tooLarge(size, opts.maxMessage))
+	}
+	if s&(notifying|writing) != 0 {
+		return nil
+	}
+	if s&inputEnded != 0 && (opts.onRequest != nil || opts.onConnect != nil) {
+		if x := c.extras.Load(); x != nil && x.inputErr != nil {
+			return &x.inputErr
+		}
+		return &io.EOF
+	}
+	frameDeadline, inFrame := c.begunFrame()
+	switch {
+	case inFrame && c.due(frameDeadline):
+		return newCause(Exception(ErrReadTimeout, "within a frame"))
+	case s&draining != 0 && !inFrame && (c.in.written.Load() > 0 || c.due(c.graceEnd())):
+		return &ErrShutdown
+	case opts.maxIdleTime > 0 && c.due(instant(c.more().lastActive.Load()).add(opts.maxIdleTime)):
+		return &ErrMaxIdleTime
+	}
+	return nil
+}
+
+func newCause(err error) *error { return &err }
+
+// graceEnd is how long Shutdown waits for a new connection's first request,
+// which may be on its way from a client that has no reason to retry.
+func (c *connection) graceEnd() instant {
+	t := now()
+	if c.opts.Load().loop.outOfTime.Load() {
+		return t
+	}
+	return t.add(time.Second - time.Duration(t.millis()-c.born)*time.Millisecond)
+}
+
+// interest returns what the poller is to report. It never includes a condition
+// that holds and that nothing will act on, as that would spin.
+func (c *connection) interest() (want readiness) {
+	s := c.state.load()
+	if s&(closed|lingering) == closed {
+		return 0
+	}
+	if s&(listening|paused|inputEnded) == listening {
+		want |= readable
+	}
+	if s&(listening|peerClosed) == listening {
+		want |= hungUp
+	}
+	if s&awaitingRoom != 0 {
+		want |= writable
+	}
+	if s&bypassed != 0 && want != 0 { // input stays in the kernel for as long as the copy is held up
+		want |= onEdge
+	}
+	return want
+}
+
+// handle is how readiness reaches a connection.
+func (c *connection) handle(what readiness, b *batch) {
+	c.mu.Lock()
+	if what&writable != 0 {
+		c.roomToSend()
+	}
+	if what&readable != 0 {
+		b.bytes += c.receive()
+	}
+	if what&hungUp != 0 {
+		c.markPeerClosed()
+	}
+	todo := c.advance()
+	c.mu.Unlock()
+	b.tasks = c.tasksFor(todo, b.tasks)
+}
+
+// notice is handle for a caller that is not a poller.
+func (c *connection) notice(what readiness) {
+	var b batch
+	if c.handle(what, &b); len(b.tasks) > 0 {
+		c.reactor.workers.Submit(b.tasks...)
+	}
+}
+
+// unlock advances the connection, releases mu and starts what was granted.
+func (c *connection) unlock() {
+	todo := c.advance()
+	c.mu.Unlock()
+	c.start(todo)
+}
+
+// unlockAndTearDown is unlock for a goroutine that may run the close callbacks itself.
+func (c *connection) unlockAndTearDown() {
+	todo := c.advance()
+	c.mu.Unlock()
+	if c.start(todo &^ teardownWork); todo&teardownWork != 0 {
+		c.teardown()
+	}
+}
+
+func (c *connection) start(todo work) {
+	if todo == 0 {
+		return
+	}
+	if tasks := c.tasksFor(todo, make([]worker.Task, 0, 3)); len(tasks) > 0 {
+		c.reactor.workers.Submit(tasks...)
+	}
+}
+
+// Each kind of work is the connection under another type, which needs no allocation.
+type (
+	serveTask    connection
+	notifyTask   connection
+	receiveTask  connection
+	teardownTask connection
+)
+
+func (t *serveTask) Run()    { (*connection)(t).serve() }
+func (t *notifyTask) Run()   { (*connection)(t).notify() }
+func (t *receiveTask) Run()  { (*connection)(t).notice(readable) }
+func (t *teardownTask) Run() { (*connection)(t).teardown() }
+
+// tasksFor appends the work that is for the worker pool, and starts the rest.
+func (c *connection) tasksFor(todo work, tasks []worker.Task) []worker.Task {
+	if todo&receiveWork != 0 {
+		tasks = append(tasks, (*receiveTask)(c))
+	}
+	if todo&serveWork != 0 {
+		tasks = c.userTask((*serveTask)(c), tasks)
+	}
+	if todo&notifyWork != 0 {
+		tasks = c.userTask((*notifyTask)(c), tasks)
+	}
+	if todo&teardownWork != 0 {
+		if c.closeCallbacks == nil {
+			c.teardown()
+		} else {
+			tasks = c.userTask((*teardownTask)(c), tasks)
+		}
+	}
+	return tasks
+}
+
+func (c *connection) userTask(task worker.Task, tasks []worker.Task) []worker.Task {
+	if run := runner.Custom(); run != nil {
+		run(c.ctx, task.Run)
+		return tasks
+	}
+	return append(tasks, task)
+}

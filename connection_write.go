@@ -1,0 +1,285 @@
+package netpoll
+
+import (
+	"errors"
+	"syscall"
+)
+
+// writable says why no write can succeed, if that is so.
+func (c *connection) writable(during string) error {
+	if !c.state.has(closed | broken) {
+		return nil
+	}
+	return c.lockedClosedError(during)
+}
+
+func (c *connection) lockedClosedError(during string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.closedError(during)
+}
+
+func (c *connection) closedError(during string) error {
+	switch s := c.state.load(); {
+	case s&closedLocally != 0:
+		return closedBy(ErrConnClosed, during, errClosedLocally)
+	case s&closed != 0:
+		return closedBy(ErrConnClosed, during, *c.cause)
+	}
+	return closedBy(ErrConnClosed, during, c.more().outputErr)
+}
+
+// Malloc adds n pending bytes and returns them to be filled before Flush. See [Writer].
+func (c *connection) Malloc(n int) (buf []byte, err error) {
+	if err = c.writable("when malloc"); err != nil {
+		return nil, err
+	}
+	return c.out.malloc(n)
+}
+
+// MallocLen returns the number of pending bytes.
+func (c *connection) MallocLen() (length int) { return c.out.pending }
+
+// MallocAck keeps the first n pending bytes and drops the rest.
+func (c *connection) MallocAck(n int) (err error) {
+	if err = c.writable("when malloc ack"); err != nil {
+		return err
+	}
+	return c.out.keep(n)
+}
+
+// WriteBinary adds b to the pending bytes. Above [BinaryInplaceThreshold] it
+// aliases b, which must then stay unchanged until Flush returns.
+func (c *connection) WriteBinary(b []byte) (n int, err error) {
+	if err = c.writable("when write binary"); err != nil {
+		return 0, err
+	}
+	c.out.write(b)
+	return len(b), nil
+}
+
+// WriteString is WriteBinary for a string.
+func (c *connection) WriteString(s string) (n int, err error) { return c.WriteBinary(readOnlyBytes(s)) }
+
+// WriteByte adds one pending byte.
+func (c *connection) WriteByte(b byte) (err error) {
+	if err = c.writable("when write byte"); err == nil {
+		c.out.extend(1)[0] = b
+	}
+	return err
+}
+
+// WriteDirect inserts p, aliased, before the last remainCap pending bytes.
+func (c *connection) WriteDirect(p []byte, remainCap int) (err error) {
+	if err = c.writable("when write direct"); err != nil {
+		return err
+	}
+	return c.out.insert(p, remainCap)
+}
+
+// Append moves the bytes of w, a *LinkBuffer, to the end of the output, uncopied.
+func (c *connection) Append(w Writer) (err error) {
+	if err = c.writable("when append"); err != nil {
+		return err
+	}
+	buf, err := asLinkBuffer(w)
+	if err == nil {
+		buf.moveTo(&c.out.writeQueue)
+		c.out.appended = true
+	}
+	return err
+}
+
+// Flush returns once the kernel has every byte written so far. After a timeout
+// the rest stay queued, in the connection's own memory, for the next Flush or Write.
+func (c *connection) Flush() (err error) {
+	if err = c.writable("when flush"); err != nil {
+		return err
+	}
+	if !c.writeMu.TryLock() {
+		return Exception(ErrConcurrentAccess, "when flush")
+	}
+	// With another request buffered, another reply is likely to follow at once.
+	more := c.state.load()&(running|connecting|holdsBack) == running|holdsBack && c.Len() > 0 && !c.out.appended
+	if _, err = c.transmit(more, flushing); err != nil {
+		c.keepUnsent()
+	}
+	c.writeMu.Unlock()
+	return err
+}
+
+// Write sends the pending bytes and then p. It returns how much of p the kernel
+// took, and keeps none of the rest. Concurrent writes never interleave.
+func (c *connection) Write(p []byte) (int, error) {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	if err := c.readyToWrite(); err != nil {
+		return 0, err
+	}
+	before := c.out.tail
+	if len(p) > 0 {
+		c.out.alias(p)
+	}
+	left, err := c.transmit(false, 0)
+	if err == nil {
+		return len(p), nil
+	}
+	if len(p) > 0 && left > 0 {
+		if left <= len(p) { // all that came before has gone
+			before = nil
+		}
+		c.out.abandonAfter(before)
+	}
+	c.keepUnsent()
+	return max(len(p)-left, 0), err
+}
+
+// readyToWrite is writable with the rules of a net.Conn.
+func (c *connection) readyToWrite() error {
+	if err := c.writable("when write"); err != nil {
+		return err
+	}
+	if x := c.extras.Load(); x != nil && instant(x.writeDeadline.Load()).passed() {
+		return c.timedOut(ErrWriteTimeout)
+	}
+	return nil
+}
+
+// CloseWrite sends the pending bytes and then ends the output, so that the peer
+// reads io.EOF. The connection can still be read, and must still be closed.
+func (c *connection) CloseWrite() error {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	if err := c.writable("when close write"); err != nil {
+		return err
+	}
+	if _, err := c.transmit(false, 0); err != nil {
+		c.keepUnsent()
+		return err
+	}
+	if err := c.transport.closeWrite(); err != nil {
+		return closedBy(ErrConnClosed, "when close write", err)
+	}
+	_, err := c.transmit(false, 0) // a transport may have queued something to mark the end
+	return err
+}
+
+// transmit sends all the output. If it fails, it returns how many bytes are left.
+func (c *connection) transmit(more bool, kind flags) (left int, err error) {
+	c.out.pending, c.out.committed, c.out.appended = 0, 0, false
+	if c.out.head == nil {
+		c.push()
+	} else if !more {
+		c.forgetHeld()
+	}
+	w := writeWait{kind: kind}
+	for err == nil {
+		var n int
+		n, err = c.transport.send(c.out.head, c.out.sent, more)
+		if n > 0 {
+			c.out.discard(n)
+			if c.countSent(n); more {
+				c.noteHeld()
+			}
+		}
+		if err != nil {
+			err = w.retry(c, err)
+		} else if c.out.head == nil {
+			break
+		}
+	}
+	w.end(c)
+	if err != nil {
+		left = c.out.unsent()
+	}
+	return left, err
+}
+
+func (c *connection) countSent(n int) {
+	c.reactor.bytesOut.Add(int64(n))
+	c.touch()
+}
+
+// keepUnsent follows a failed write, and drops the output if no retry can work.
+func (c *connection) keepUnsent() {
+	if c.state.has(closed | broken) {
+		c.out.abandonAfter(nil)
+	}
+	c.out.commitCopy()
+}
+
+// A writeWait is the waiting that one write has to do.
+type writeWait struct {
+	kind   flags // flushing, or nothing
+	begun  bool
+	expiry instant
+}
+
+// retry takes a transport's error, and returns nil once it is worth sending again.
+func (w *writeWait) retry(c *connection, err error) error {
+	x := c.more()
+	c.mu.Lock()
+	defer c.unlock()
+	if err != errWouldBlock {
+		c.markBroken(err)
+		return c.closedError("when flush")
+	}
+	if !w.begun {
+		w.begun, w.expiry = true, expiry(&c.writeTimeout)
+		c.state.set(writing | w.kind)
+	}
+	for x.delivery.since = 0; ; c.wait(&x.writable) {
+		s, limit := c.state.load(), limitOf(&x.writeDeadline, w.expiry)
+		if s&(closed|broken|becameRoom|peerClosed) == peerClosed && limit == 0 {
+			if left, _ := c.transport.undelivered(false); !c.progressing(left, stallLimit()) {
+				c.markBroken(errPeerStalled)
+			}
+		}
+		switch {
+		case c.state.has(closed | broken):
+			return c.closedError("when flush")
+		case c.due(limit):
+			return c.timedOut(ErrWriteTimeout)
+		case s&becameRoom != 0:
+			c.state.clear(becameRoom)
+			return nil
+		}
+		c.state.set(awaitingRoom)
+	}
+}
+
+func (w *writeWait) end(c *connection) {
+	if w.begun {
+		c.mu.Lock()
+		c.state.clear(writing | flushing)
+		c.unlock()
+	}
+}
+
+// roomToSend takes the news that the transport is writable.
+func (c *connection) roomToSend() {
+	if !c.state.has(writing | closed) {
+		// A transport may have output of its own, or left by a write that timed out.
+		if _, err := c.transport.send(nil, 0, false); err == errWouldBlock {
+			return
+		}
+	}
+	c.state.clear(awaitingRoom)
+	c.state.set(becameRoom)
+	if x := c.extras.Load(); x != nil {
+		x.writable.Signal()
+	}
+}
+
+func (c *connection) markBroken(err error) {
+	if c.state.has(broken) {
+		return
+	}
+	x := c.more()
+	x.outputErr = err
+	if x.inputErr == nil && !c.state.has(inputEnded) && errors.Is(err, syscall.ECONNRESET) {
+		x.inputErr = err // the kernel reports a reset once, and reads will see a clean end
+	}
+	c.state.set(broken)
+	x.writable.Signal()
+}

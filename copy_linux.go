@@ -1,0 +1,167 @@
+//go:build !netpoll_portable
+
+package netpoll
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Both functions here move what the kernel can move for them. Whatever they
+// leave, with a nil error, the caller copies in the ordinary way.
+
+// kernelChunk is the most that one call moves, and the size of a splice's pipe.
+const kernelChunk = 1 << 20
+
+// plainSocket returns c's socket, if bytes can go to and from it as they are.
+func (c *connection) plainSocket() *netFD {
+	if f, ok := c.transport.(*netFD); ok && f.kind != notSocket && !c.state.has(packets) {
+		return f
+	}
+	return nil
+}
+
+func (c *connection) sendFile(r *io.LimitedReader) (total int64, err error) {
+	// io.Copy hands us a private wrapper, so look for methods and not for *os.File.
+	file, ok := r.R.(interface {
+		syscall.Conn
+		Stat() (fs.FileInfo, error)
+	})
+	if !ok || c.plainSocket() == nil {
+		return 0, nil
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return 0, nil //nolint:nilerr // reading the file reports it
+	}
+	_ = withDescriptor(file, func(from uintptr) error {
+		total, err = c.sendInKernel(r.N, func(to, size int) (int, error) { return unix.Sendfile(to, int(from), nil, size) })
+		return nil
+	})
+	r.N -= total
+	return total, err
+}
+
+// sendInKernel sends the pending output, and then up to limit bytes by move. It
+// stops short without an error if move has no more, or fails for a reason of its own.
+func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, error)) (total int64, err error) {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	if err := c.readyToWrite(); err != nil {
+		return 0, err
+	}
+	if _, err := c.transmit(false, 0); err != nil {
+		c.keepUnsent()
+		return 0, err
+	}
+	var w writeWait
+	defer w.end(c)
+	for total < limit && err == nil {
+		var n int
+		err = c.plainSocket().use(func(fd int) (err error) {
+			n, err = move(fd, int(min(limit-total, kernelChunk)))
+			return err
+		})
+		switch {
+		case err == nil && n > 0:
+			total += int64(n)
+			c.countSent(n)
+			w.expiry = expiry(&c.writeTimeout) // which is for one write, not the whole copy
+			err = c.readyToWrite()
+		case err == unix.EINTR:
+			err = nil
+		case err == unix.EAGAIN:
+			err = w.retry(c, errWouldBlock)
+		case err == unix.EPIPE || err == unix.ECONNRESET || err == unix.ETIMEDOUT:
+			err = w.retry(c, os.NewSyscallError("write", err))
+		default:
+			return total, c.writable("when write")
+		}
+	}
+	return total, err
+}
+
+func (c *connection) spliceTo(dst *connection) (total int64, err error) {
+	var pipe [2]int
+	if c.plainSocket() == nil || dst.plainSocket() == nil || unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+		return 0, nil
+	}
+	defer unix.Close(pipe[0])                                              //nolint:errcheck // nothing depends on it
+	defer unix.Close(pipe[1])                                              //nolint:errcheck // nor on this
+	_, _ = unix.FcntlInt(uintptr(pipe[1]), unix.F_SETPIPE_SZ, kernelChunk) // a smaller pipe works too
+
+	c.bypass(true)
+	defer c.bypass(false)
+	for c.Len() > 0 {
+		if err := c.readyToRead(1); err != nil {
+			return total, err
+		}
+		n, err := c.passOn(dst)
+		if total += int64(n); err != nil {
+			return total, err
+		}
+	}
+	for {
+		filled, err := c.fillPipe(pipe[1])
+		if filled == 0 {
+			return total, err
+		}
+		n, err := dst.sendInKernel(int64(filled), func(to, size int) (int, error) { return splice(pipe[0], to, size) })
+		if total += n; err == nil && n < int64(filled) {
+			err = io.ErrShortWrite
+		}
+		if err != nil {
+			return total, err
+		}
+	}
+}
+
+// bypass stops or resumes reading into the buffer.
+func (c *connection) bypass(on bool) {
+	c.mu.Lock()
+	if on {
+		c.state.set(bypassed)
+	} else {
+		c.state.clear(bypassed)
+	}
+	c.unlock()
+}
+
+// fillPipe waits for input and moves it to an empty pipe. At the end of the
+// input it returns zero and no error, and leaves it to a read to say what ended it.
+func (c *connection) fillPipe(pipe int) (int, error) {
+	if err := c.readyToRead(0); err != nil {
+		return 0, err
+	}
+	expiry := expiry(&c.readTimeout)
+	c.push()
+	c.mu.Lock()
+	defer c.unlock()
+	for !c.state.has(closed | inputEnded) {
+		n, err := splice(int(c.plainSocket().number), pipe, kernelChunk)
+		switch {
+		case n > 0:
+			c.countReceived(n)
+			return n, nil
+		case err == nil:
+			c.endInput(io.EOF)
+		case err == unix.EINVAL:
+			return 0, nil
+		case err == unix.EAGAIN:
+			if err := c.waitForInput(expiry); err != nil {
+				return 0, err
+			}
+		case err != unix.EINTR:
+			c.endInput(os.NewSyscallError("read", err))
+		}
+	}
+	return 0, nil
+}
+
+func splice(from, to, size int) (int, error) {
+	n, err := unix.Splice(from, nil, to, nil, size, unix.SPLICE_F_NONBLOCK)
+	return int(n), err
+}

@@ -1,0 +1,182 @@
+package netpoll
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/netpoll/netpoll/internal/logging"
+)
+
+// An EventLoop is a server.
+type EventLoop interface {
+	// Serve accepts connections from ln, and blocks. It returns nil when Shutdown
+	// begins or the listener is closed; open connections live on until Shutdown.
+	// It may be called for several listeners at once.
+	//
+	// TCP and unix listeners, this package's or package net's, are served by the
+	// pollers. Any other is used through its Accept, at a goroutine a connection.
+	Serve(ln net.Listener) error
+
+	// Shutdown closes the listeners, and then each connection once its handler has
+	// returned and its buffered requests are served. A connection accepted in the
+	// last second has the rest of that second to send its first request.
+	//
+	// It returns nil when none is left. If ctx ends first it returns ctx.Err(),
+	// and busy connections go on until they finish. A later Serve returns at once,
+	// and a later Shutdown waits again.
+	Shutdown(ctx context.Context) error
+}
+
+// NewEventLoop returns a server that calls onRequest, which may be nil, when a
+// connection has input. It fails only if an option is invalid.
+func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
+	opts, err := newOptions(ops)
+	if err != nil {
+		return nil, err
+	}
+	if opts.handshake != nil && !opts.hasCertificate {
+		return nil, errors.New("netpoll: WithTLS needs a config with Certificates, GetCertificate or GetConfigForClient")
+	}
+	l := &eventLoop{opts: opts}
+	l.init()
+	if opts.maxConnections > 0 {
+		l.seats = make(chan struct{}, opts.maxConnections)
+	}
+	opts.loop, opts.onRequest = l, onRequest
+	return l, nil
+}
+
+// ShuttingDown returns a channel that is closed when Shutdown begins on the
+// server that accepted c. A handler that lasts as long as its connection can
+// use it to finish up. For any other connection the channel is nil.
+func ShuttingDown(c Connection) <-chan struct{} {
+	if core := coreOf(c); core != nil && core.opts.Load().loop != nil {
+		return core.opts.Load().loop.stop
+	}
+	return nil
+}
+
+type eventLoop struct {
+	server
+	opts      *options
+	seats     chan struct{} // an element for each open connection, under WithMaxConnections
+	outOfTime atomic.Bool   // a Shutdown's ctx has ended
+}
+
+func (l *eventLoop) Serve(ln net.Listener) error {
+	source, err := listenerFor(ln)
+	if err != nil {
+		return err
+	}
+	if _, err := pollers.start(); err != nil {
+		return errors.Join(err, source.Close())
+	}
+	return l.serve(source, func() error { return l.acceptAll(source) })
+}
+
+func (l *eventLoop) acceptAll(ln *listener) error {
+	var pause backoff
+	for l.takeSeat(ln) {
+		l.freeSeat() // an idle listener must not keep it from a busy one
+		c, err := ln.source.accept(l.opts)
+		switch {
+		case c != nil:
+			pause.delay = 0
+			l.takeSeat(ln)
+			l.open(c)
+		case errors.Is(err, net.ErrClosed) || ln.isClosed():
+			return nil
+		case err != nil && !isTransient(err):
+			return err
+		default:
+			pause.wait(err, ln.closed)
+		}
+	}
+	return nil
+}
+
+func (l *eventLoop) open(c *connection) {
+	open := func() {
+		if err := c.open(context.Background()); err != nil {
+			logging.Logger().Debug("netpoll: connection failed to open", "remote", c.RemoteAddr(), "error", err)
+		}
+	}
+	if l.opts.handshake != nil {
+		go open()
+	} else {
+		open()
+	}
+}
+
+// takeSeat waits until there is room for a connection, or ln is closed.
+func (l *eventLoop) takeSeat(ln *listener) bool {
+	if l.seats == nil {
+		return true
+	}
+	select {
+	case l.seats <- struct{}{}:
+		return true
+	case <-ln.closed:
+		return false
+	}
+}
+
+func (l *eventLoop) freeSeat() {
+	select {
+	case <-l.seats:
+	default:
+	}
+}
+
+func (l *eventLoop) Shutdown(ctx context.Context) error {
+	l.beginShutdown()
+	if l.drainAll(); l.awaitIdle(ctx) == nil {
+		return nil
+	}
+	l.outOfTime.Store(true) // which ends the grace of silent connections
+	l.drainAll()
+	return l.awaitIdle(ctx)
+}
+
+func (l *eventLoop) drainAll() {
+	eachConnection(func(c *connection) {
+		if c.opts.Load().loop == l {
+			c.drain()
+		}
+	})
+}
+
+// isTransient reports whether a listener is still sound after err: it is short
+// of descriptors or memory, or has passed on a new connection's own error.
+func isTransient(err error) bool {
+	var errno syscall.Errno
+	if errors.As(err, &errno) {
+		return errno != syscall.EBADF && errno != syscall.EINVAL && errno != syscall.ENOTSOCK
+	}
+	var temporary interface{ Temporary() bool }
+	return errors.As(err, &temporary) && temporary.Temporary()
+}
+
+// A backoff spaces out the retries, and the log lines, of a failing accept.
+type backoff struct {
+	delay      time.Duration
+	quietUntil instant
+}
+
+func (b *backoff) wait(err error, cancel <-chan struct{}) {
+	if t := now(); err != nil && t >= b.quietUntil {
+		b.quietUntil = t.add(10 * time.Second)
+		logging.Logger().Warn("netpoll: accept failed, and will be retried", "error", err)
+	}
+	b.delay = min(max(2*b.delay, 5*time.Millisecond), 500*time.Millisecond)
+	timer := time.NewTimer(b.delay)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-cancel:
+	}
+}

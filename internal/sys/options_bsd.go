@@ -1,0 +1,9 @@
+//go:build dragonfly || netbsd
+
+package sys
+
+import "golang.org/x/sys/unix"
+
+const reusePort = unix.SO_REUSEPORT
+
+var keepAliveTimes = []int{unix.TCP_KEEPIDLE, unix.TCP_KEEPINTVL}

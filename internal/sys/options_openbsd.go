@@ -1,0 +1,7 @@
+package sys
+
+import "golang.org/x/sys/unix"
+
+const reusePort = unix.SO_REUSEPORT
+
+var keepAliveTimes []int // openbsd sets these for the whole system

@@ -1,0 +1,72 @@
+//go:build darwin || dragonfly || freebsd || netbsd || openbsd
+
+package sys
+
+import (
+	"runtime"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// CanHoldBack is whether Send's more argument has an effect.
+	CanHoldBack = false
+	// InheritsOptions is whether accepted sockets get their listener's TCP options.
+	InheritsOptions = runtime.GOOS == "freebsd" || runtime.GOOS == "dragonfly"
+)
+
+// Only libc's wrappers are used here: darwin and openbsd refuse calls by number.
+
+func recv(fd int, p []byte) (int, error) { return unix.Read(fd, p) }
+
+func send(fd int, bufs [][]byte, _ bool) (n int, err error) {
+	if len(bufs) == 1 {
+		n, err = unix.Write(fd, bufs[0])
+	} else {
+		n, err = unix.SendmsgBuffers(fd, slices.Clone(bufs), nil, nil, 0)
+	}
+	if err == unix.EPROTOTYPE { // darwin's answer to a write that races with the peer's close
+		err = unix.ECONNRESET
+	}
+	return n, err
+}
+
+// accept does without accept4, which darwin lacks.
+func accept(listener int) (int, Addr, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, peer, err := unix.Accept(listener)
+	if err != nil {
+		return 0, Addr{}, err
+	}
+	unix.CloseOnExec(fd)
+	if err := unix.SetNonblock(fd, true); err != nil {
+		_ = unix.Close(fd)
+		return 0, Addr{}, unix.ECONNABORTED
+	}
+	return fd, addrOf(peer), nil
+}
+
+// Unacknowledged returns how much of a TCP socket's output its peer has yet to
+// acknowledge, if the system can tell.
+func Unacknowledged(fd uintptr) (n int, known bool) {
+	const ( // x/sys lacks these on some of the systems
+		darwinNWRITE     = 0x1024
+		freebsdFIONWRITE = 0x40046677
+		netbsdFIONWRITE  = 0x40046679
+	)
+	var err error
+	switch runtime.GOOS {
+	case "darwin", "ios":
+		n, err = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, darwinNWRITE)
+	case "freebsd":
+		n, err = unix.IoctlGetInt(int(fd), freebsdFIONWRITE)
+	case "netbsd":
+		n, err = unix.IoctlGetInt(int(fd), netbsdFIONWRITE)
+	default:
+		return 0, false
+	}
+	return n, err == nil
+}

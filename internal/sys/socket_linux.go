@@ -1,0 +1,91 @@
+package sys
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// CanHoldBack is whether Send's more argument has an effect.
+	CanHoldBack = true
+	// InheritsOptions is whether accepted sockets get their listener's TCP options.
+	InheritsOptions = true
+
+	reusePort = unix.SO_REUSEPORT
+)
+
+var keepAliveTimes = []int{unix.TCP_KEEPIDLE, unix.TCP_KEEPINTVL}
+
+// The calls here cannot block, so they are made raw: the scheduler need not hear of them.
+
+func recv(fd int, p []byte) (int, error) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM,
+		uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+	return result(n, errno)
+}
+
+func send(fd int, bufs [][]byte, more bool) (int, error) {
+	flags := uintptr(unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT)
+	if more {
+		flags |= unix.MSG_MORE
+	}
+	if len(bufs) > 1 {
+		return sendmsg(fd, bufs, flags)
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO,
+		uintptr(fd), uintptr(unsafe.Pointer(&bufs[0][0])), uintptr(len(bufs[0])), flags, 0, 0)
+	return result(n, errno)
+}
+
+func sendmsg(fd int, bufs [][]byte, flags uintptr) (int, error) {
+	var iovecs [MaxBuffers]unix.Iovec
+	for i, p := range bufs {
+		iovecs[i].Base = &p[0]
+		iovecs[i].SetLen(len(p))
+	}
+	msg := unix.Msghdr{Iov: &iovecs[0]}
+	msg.SetIovlen(len(bufs))
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), flags)
+	return result(n, errno)
+}
+
+func accept(listener int) (int, Addr, error) {
+	var (
+		peer unix.RawSockaddrInet6 // the kernel cuts a longer address short
+		size = uint32(unix.SizeofSockaddrInet6)
+	)
+	// Not raw: a process that shares the listener can make it blocking.
+	n, _, errno := unix.Syscall6(unix.SYS_ACCEPT4, uintptr(listener),
+		uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	fd, err := result(n, errno)
+	return fd, rawAddr(&peer), err
+}
+
+func rawAddr(sa *unix.RawSockaddrInet6) Addr {
+	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&sa.Port))[:])
+	switch sa.Family {
+	case unix.AF_INET:
+		return Addr{ip: netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(sa)).Addr).As16(), port: port}
+	case unix.AF_INET6:
+		return Addr{ip: sa.Addr, zone: sa.Scope_id, port: port}
+	}
+	return Addr{}
+}
+
+// Unacknowledged returns how much of a TCP socket's output its peer has yet to
+// acknowledge, if the system can tell.
+func Unacknowledged(fd uintptr) (n int, known bool) {
+	var count int32
+	_, _, errno := unix.RawSyscall(unix.SYS_IOCTL, fd, unix.SIOCOUTQ, uintptr(unsafe.Pointer(&count)))
+	return int(count), errno == 0
+}
+
+func result(n uintptr, errno unix.Errno) (int, error) {
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}

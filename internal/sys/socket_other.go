@@ -1,0 +1,20 @@
+//go:build !(linux || darwin || dragonfly || freebsd || netbsd || openbsd)
+
+package sys
+
+import "errors"
+
+// Dup is not available on this system.
+func Dup(uintptr) (int, error) { return -1, errors.ErrUnsupported }
+
+// SetKeepAlive is not available on this system.
+func SetKeepAlive(_, _ int) error { return errors.ErrUnsupported }
+
+// SetReusePort is not available on this system.
+func SetReusePort(uintptr) error { return errors.ErrUnsupported }
+
+// Socketpair is not available on this system.
+func Socketpair() ([2]int, error) { return [2]int{-1, -1}, errors.ErrUnsupported }
+
+// Unacknowledged cannot tell on this system.
+func Unacknowledged(uintptr) (n int, known bool) { return 0, false }

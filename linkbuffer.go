@@ -1,0 +1,334 @@
+package netpoll
+
+import (
+	"errors"
+	"fmt"
+)
+
+// LinkBufferCap is the smallest block that a Writer allocates. It is a tuning
+// hint: set it before any buffer is in use.
+var LinkBufferCap = 4096
+
+// BinaryInplaceThreshold is the longest input that WriteBinary and WriteString
+// copy. They alias anything longer.
+const BinaryInplaceThreshold = 4096
+
+var (
+	errNoDelimiter = errors.New("netpoll: link buffer does not hold the delimiter")
+	errReadOnly    = errors.New("netpoll: the result of Slice is read-only")
+)
+
+// A LinkBuffer is an in-memory [ReadWriter] on a chain of pooled blocks: what is
+// written becomes readable at Flush, without a copy. Reads never wait, and fail
+// if too few bytes are there. One goroutine may read while one other writes.
+//
+// The zero value is an empty buffer. One that is dropped without Close is left
+// to the collector, along with any slice taken from it.
+type LinkBuffer struct {
+	mu raceMutex
+
+	// Both ends share one chain. The block in which the readable bytes stop is
+	// out.head, so the reader must leave it in place while there is a writer.
+	in  readQueue
+	out writeQueue
+}
+
+// UnsafeLinkBuffer is another name for [LinkBuffer].
+type UnsafeLinkBuffer = LinkBuffer
+
+var _ ReadWriter = (*LinkBuffer)(nil)
+
+// NewLinkBuffer returns an empty buffer. A size, if given, is how many bytes
+// the caller expects to write; nothing is allocated until the first of them.
+func NewLinkBuffer(size ...int) *LinkBuffer {
+	b := new(LinkBuffer)
+	if len(size) > 0 {
+		b.out.sizeHint = int32(min(max(size[0], 0), maxSizeHint))
+	}
+	return b
+}
+
+// newSlice returns a buffer that reads the next n bytes of q, which it consumes.
+func newSlice(q *readQueue, n int) *LinkBuffer {
+	b := new(LinkBuffer)
+	b.out.readOnly = true
+	if n > 0 {
+		b.in.first, _ = q.cut(n)
+		b.in.written.Store(int64(n))
+	}
+	return b
+}
+
+// Len returns the number of readable bytes.
+func (b *LinkBuffer) Len() (length int) { return b.in.len() }
+
+// IsEmpty reports whether Len is zero.
+func (b *LinkBuffer) IsEmpty() (ok bool) { return b.Len() == 0 }
+
+func (b *LinkBuffer) require(n int) error {
+	if b.in.holds(n) {
+		return nil
+	}
+	return b.tooShort(n)
+}
+
+func (b *LinkBuffer) tooShort(n int) error {
+	return fmt.Errorf("netpoll: link buffer holds %d bytes, not enough for %d", b.Len(), n)
+}
+
+// Next consumes n bytes and lends them until Release, Slice or Close.
+func (b *LinkBuffer) Next(n int) (p []byte, err error) {
+	b.mu.Lock()
+	if err = b.require(n); err == nil {
+		p = b.in.next(n)
+	}
+	b.mu.Unlock()
+	return p, err
+}
+
+// Peek is Next without consuming.
+func (b *LinkBuffer) Peek(n int) (p []byte, err error) {
+	b.mu.Lock()
+	if err = b.require(n); err == nil {
+		p = b.in.peek(n)
+	}
+	b.mu.Unlock()
+	return p, err
+}
+
+// Skip consumes n bytes.
+func (b *LinkBuffer) Skip(n int) (err error) {
+	b.mu.Lock()
+	if err = b.require(n); err == nil {
+		b.in.skip(n)
+	}
+	b.mu.Unlock()
+	return err
+}
+
+// Until is Next up to and including delim. Without one it consumes nothing.
+func (b *LinkBuffer) Until(delim byte) (line []byte, err error) {
+	b.mu.Lock()
+	if n, found := b.in.find(delim, 0); found {
+		line = b.in.next(n)
+	} else {
+		err = errNoDelimiter
+	}
+	b.mu.Unlock()
+	return line, err
+}
+
+// ReadString consumes n bytes and returns a copy of them.
+func (b *LinkBuffer) ReadString(n int) (s string, err error) {
+	p, err := b.ReadBinary(n)
+	return ownedString(p), err
+}
+
+// ReadBinary consumes n bytes and returns a copy of them.
+func (b *LinkBuffer) ReadBinary(n int) (p []byte, err error) {
+	b.mu.Lock()
+	if err = b.require(n); err == nil {
+		p = b.in.clone(n)
+	}
+	b.mu.Unlock()
+	return p, err
+}
+
+// ReadByte consumes one byte.
+func (b *LinkBuffer) ReadByte() (c byte, err error) {
+	b.mu.Lock()
+	if err = b.require(1); err == nil {
+		c = b.in.nextByte()
+	}
+	b.mu.Unlock()
+	return c, err
+}
+
+// Slice moves n bytes, uncopied, to a new read-only *LinkBuffer, and then does
+// what Release does.
+func (b *LinkBuffer) Slice(n int) (r Reader, err error) {
+	b.mu.Lock()
+	if err = b.require(n); err == nil {
+		r = newSlice(&b.in, n)
+		b.release()
+	}
+	b.mu.Unlock()
+	return r, err
+}
+
+// Release ends the loan of every slice handed out, and frees the consumed bytes.
+func (b *LinkBuffer) Release() (err error) {
+	b.mu.Lock()
+	b.release()
+	b.mu.Unlock()
+	return nil
+}
+
+func (b *LinkBuffer) release() {
+	b.in.endLoans()
+	if b.out.readOnly && b.Len() == 0 {
+		b.in.dropChain()
+	}
+}
+
+// Bytes lends all the readable bytes without consuming them.
+func (b *LinkBuffer) Bytes() []byte {
+	p, _ := b.Peek(b.Len())
+	return p
+}
+
+// GetBytes lends the readable bytes as the chunks they lie in, without consuming
+// them. It stores at most len(p) chunks in p, or returns them all if p is empty.
+func (b *LinkBuffer) GetBytes(p [][]byte) (vs [][]byte) {
+	b.mu.Lock()
+	vs = b.in.chunks(p[:0], len(p))
+	b.mu.Unlock()
+	return vs
+}
+
+// Malloc adds n pending bytes and returns them to be filled before Flush.
+func (b *LinkBuffer) Malloc(n int) (buf []byte, err error) {
+	b.mu.Lock()
+	buf, err = b.out.malloc(n)
+	b.mu.Unlock()
+	return buf, err
+}
+
+// MallocLen returns the number of pending bytes.
+func (b *LinkBuffer) MallocLen() (length int) {
+	b.mu.Lock()
+	length = b.out.pending
+	b.mu.Unlock()
+	return length
+}
+
+// MallocAck keeps the first n pending bytes and drops the rest.
+func (b *LinkBuffer) MallocAck(n int) (err error) {
+	b.mu.Lock()
+	err = b.out.keep(n)
+	b.mu.Unlock()
+	return err
+}
+
+// WriteBinary adds p to the pending bytes. Above [BinaryInplaceThreshold] it
+// aliases p, which must then stay unchanged until it is read and released.
+func (b *LinkBuffer) WriteBinary(p []byte) (n int, err error) {
+	b.mu.Lock()
+	b.out.write(p)
+	b.mu.Unlock()
+	return len(p), nil
+}
+
+// WriteString is WriteBinary for a string.
+func (b *LinkBuffer) WriteString(s string) (n int, err error) { return b.WriteBinary(readOnlyBytes(s)) }
+
+// WriteByte adds one pending byte.
+func (b *LinkBuffer) WriteByte(c byte) (err error) {
+	b.mu.Lock()
+	b.out.extend(1)[0] = c
+	b.mu.Unlock()
+	return nil
+}
+
+// WriteDirect inserts p, aliased, before the last remainCap pending bytes.
+func (b *LinkBuffer) WriteDirect(p []byte, remainCap int) (err error) {
+	b.mu.Lock()
+	err = b.out.insert(p, remainCap)
+	b.mu.Unlock()
+	return err
+}
+
+// Append is WriteBuffer for a Writer, which must be a *LinkBuffer.
+func (b *LinkBuffer) Append(w Writer) (err error) {
+	buf, err := asLinkBuffer(w)
+	if err != nil {
+		return err
+	}
+	return b.WriteBuffer(buf)
+}
+
+// WriteBuffer moves buf's unread and pending bytes, uncopied, to the end of b,
+// where they become readable at the next Flush. It leaves buf empty.
+func (b *LinkBuffer) WriteBuffer(buf *LinkBuffer) (err error) {
+	if buf == b {
+		return errors.New("netpoll: a link buffer cannot be appended to itself")
+	}
+	b.mu.Lock()
+	buf.moveTo(&b.out)
+	b.mu.Unlock()
+	return nil
+}
+
+func asLinkBuffer(w Writer) (*LinkBuffer, error) {
+	buf, ok := w.(*LinkBuffer)
+	if !ok && w != nil {
+		return nil, fmt.Errorf("netpoll: Append needs a *LinkBuffer, not a %T", w)
+	}
+	return buf, nil
+}
+
+// moveTo empties b, which may be nil, into dst.
+func (b *LinkBuffer) moveTo(dst *writeQueue) {
+	if b == nil {
+		return
+	}
+	b.mu.Lock()
+	head, tail, pending := b.out.head, b.out.tail, b.out.pending
+	if b.out.committed > 0 { // head is the reader's too
+		shared := head
+		if head = shared.Next; shared.Len > b.out.committed {
+			head = shared.View(shared.Bytes()[b.out.committed:])
+			head.Next = shared.Next
+		}
+		if tail == shared {
+			tail = head
+		}
+		shared.Next = nil
+	}
+	b.out = writeQueue{}
+	if n := b.Len(); n > 0 {
+		first, last := b.in.cut(n)
+		for v := first; v != nil; v = v.Next {
+			v.Uncounted = true
+		}
+		dst.link(first, last, 0)
+	}
+	b.in.dropChain()
+	if head != nil {
+		dst.link(head, tail, pending)
+	}
+	b.mu.Unlock()
+}
+
+// Flush makes the pending bytes readable.
+func (b *LinkBuffer) Flush() (err error) {
+	b.mu.Lock()
+	if out := &b.out; out.readOnly && out.head != nil {
+		err = errReadOnly
+	} else if out.head != nil {
+		if out.committed == 0 {
+			b.in.first = out.head
+		}
+		added := out.tail.Len - out.committed
+		for ; out.head != out.tail; out.head = out.head.Next {
+			out.head.Seal()
+			added += out.head.Len
+		}
+		out.committed, out.pending = out.tail.Len, 0
+		b.in.written.Add(int64(added))
+	}
+	b.mu.Unlock()
+	return err
+}
+
+// Close frees everything, slices on loan included, and leaves the buffer empty.
+func (b *LinkBuffer) Close() (err error) {
+	b.mu.Lock()
+	b.out.truncate(0)
+	b.out = writeQueue{}
+	b.in.skip(b.Len())
+	b.in.dropChain()
+	b.in.endLoans()
+	b.mu.Unlock()
+	return nil
+}

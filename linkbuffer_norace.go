@@ -1,0 +1,8 @@
+//go:build !race
+
+package netpoll
+
+type raceMutex struct{}
+
+func (raceMutex) Lock()   {}
+func (raceMutex) Unlock() {}

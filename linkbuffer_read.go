@@ -1,0 +1,275 @@
+package netpoll
+
+import (
+	"bytes"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/bytedance/gopkg/lang/dirtmake"
+
+	"github.com/netpoll/netpoll/internal/block"
+)
+
+// A readQueue is the reading end of a chain of blocks, in a LinkBuffer or a
+// connection. It takes no lock. The producer fills blocks, seals each one that
+// it links past, and then publishes the bytes by adding to written; the reader
+// looks at nothing beyond that count.
+//
+// A block that the reader leaves is released at once, unless part of it is on
+// loan. Methods that take a length require that many bytes to be there.
+type readQueue struct {
+	written, read atomic.Int64 // positions in the stream
+
+	// first is where the producer puts a chain's first block.
+	first *block.Block
+
+	// The rest is the reader's. window is a prefix of the unread bytes, and the
+	// remainder starts at current.Buf[offset]. The window lies in front, which
+	// is either current or a block that joins bytes copied from several.
+	window  []byte
+	front   *block.Block
+	current *block.Block
+	offset  int
+	loans   *block.Block // blocks left behind that await endLoans
+}
+
+func (q *readQueue) len() int {
+	read := q.read.Load() // first, so that a third goroutine never sees less than zero
+	return int(q.written.Load() - read)
+}
+
+func (q *readQueue) holds(n int) bool { return n <= len(q.window) || n <= q.len() }
+
+func (q *readQueue) peek(n int) []byte {
+	if n <= 0 {
+		return nil
+	}
+	if n > len(q.window) {
+		q.widen(n)
+	}
+	q.front.Lent = true
+	return q.window[:n:n]
+}
+
+func (q *readQueue) next(n int) []byte {
+	p := q.peek(n)
+	q.consume(len(p))
+	return p
+}
+
+func (q *readQueue) nextByte() byte {
+	c := q.run(1)[0]
+	q.consume(1)
+	return c
+}
+
+func (q *readQueue) skip(n int) {
+	for n > 0 {
+		size := len(q.run(n))
+		q.consume(size)
+		n -= size
+	}
+}
+
+// copyTo fills p and consumes as much.
+func (q *readQueue) copyTo(p []byte) {
+	for len(p) > 0 {
+		n := copy(p, q.run(len(p)))
+		q.consume(n)
+		p = p[n:]
+	}
+}
+
+// clone consumes n bytes into memory that the caller owns.
+func (q *readQueue) clone(n int) []byte {
+	if n <= 0 {
+		return nil
+	}
+	p := dirtmake.Bytes(n, n)
+	q.copyTo(p)
+	return p
+}
+
+// cut consumes n > 0 bytes into a chain of sealed views.
+func (q *readQueue) cut(n int) (first, last *block.Block) {
+	for link := &first; n > 0; link = &last.Next {
+		run := q.run(n)
+		last = q.front.View(run)
+		last.Seal()
+		*link = last
+		q.consume(len(run))
+		n -= len(run)
+	}
+	return first, last
+}
+
+// find returns the length up to and including delim, looking past the first
+// scanned bytes. If there is no delim, it returns how far it has looked.
+func (q *readQueue) find(delim byte, scanned int) (n int, found bool) {
+	for scanned < len(q.window) || q.lookFurther() {
+		if i := bytes.IndexByte(q.window[scanned:], delim); i >= 0 {
+			return scanned + i + 1, true
+		}
+		scanned = len(q.window)
+	}
+	return scanned, false
+}
+
+// lineLength is find for a queue that fill(n) extends to n bytes.
+func (q *readQueue) lineLength(delim byte, limit int, fill func(n int) error) (int, error) {
+	for n, found := 0, false; ; {
+		if n, found = q.find(delim, n); found && n <= limit {
+			return n, nil
+		}
+		if n >= limit {
+			return 0, tooLarge(int64(max(n, limit+1)), limit)
+		}
+		if err := fill(n + 1); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// lookFurther widens the window for a search, and reports whether it could.
+// Growing by a factor keeps the copying in proportion to what is searched.
+func (q *readQueue) lookFurther() bool {
+	have, unread := len(q.window), q.len()
+	switch {
+	case have == unread:
+		return false
+	case have == 0:
+		q.widen(1)
+	default:
+		q.widen(int(min(int64(unread), 4*int64(have)+256)))
+	}
+	return true
+}
+
+// chunks appends views of the unread bytes to dst: limit of them, or all if it is zero.
+func (q *readQueue) chunks(dst [][]byte, limit int) [][]byte {
+	left := q.len()
+	if left == 0 {
+		return dst
+	}
+	left -= len(q.run(left))
+	dst = append(dst, q.peek(len(q.window)))
+	for b, offset := q.current, q.offset; left > 0 && len(dst) != limit; offset = 0 {
+		if run := published(b, offset, left); len(run) > 0 {
+			b.Lent = true
+			dst = append(dst, run[:len(run):len(run)])
+			left -= len(run)
+		}
+		if left > 0 {
+			b = b.Next
+		}
+	}
+	return dst
+}
+
+// run returns between one and n of the first unread bytes, without copying any.
+func (q *readQueue) run(n int) []byte {
+	if len(q.window) == 0 {
+		q.widen(1)
+	}
+	return q.window[:min(n, len(q.window))]
+}
+
+func (q *readQueue) consume(n int) {
+	q.window = q.window[n:]
+	q.read.Add(int64(n))
+}
+
+// widen makes the window at least n bytes long. It never overwrites a byte that
+// was in the window, so earlier loans stay intact.
+func (q *readQueue) widen(n int) {
+	if len(q.window) == 0 {
+		q.dropJoined()
+	}
+	size := n
+	if q.front == q.current {
+		q.offset -= len(q.window)
+		q.window = q.take(q.len())
+		if q.front = q.current; len(q.window) >= n {
+			return
+		}
+	} else {
+		size = max(n, 2*len(q.window)) // joining again: leave room, so that growing is linear
+	}
+	if q.front == q.current || cap(q.window) < n {
+		joined := block.Get(size)
+		window := append(joined.Buf[:0], q.window...)
+		q.dropJoined()
+		q.front, q.window = joined, window
+	}
+	for len(q.window) < n {
+		q.window = append(q.window, q.take(n-len(q.window))...)
+	}
+}
+
+// take steps over the next run of the chain, of at most n published bytes.
+func (q *readQueue) take(n int) []byte {
+	if q.current == nil {
+		q.current, q.first, q.offset = q.first, nil, 0
+	}
+	run := published(q.current, q.offset, n)
+	if len(run) == 0 {
+		spent := q.current
+		q.current, q.offset = spent.Next, 0
+		q.leave(spent)
+		run = published(q.current, 0, n)
+	}
+	q.offset += len(run)
+	return run
+}
+
+// published returns b's share of n bytes that are known to follow offset.
+func published(b *block.Block, offset, n int) []byte {
+	if end := int(b.Sealed.Load()); end != 0 {
+		n = min(n, end-offset)
+	}
+	return b.Buf[offset : offset+n]
+}
+
+func (q *readQueue) dropJoined() {
+	if q.front != q.current {
+		q.leave(q.front)
+		q.front, q.window = q.current, nil
+	}
+}
+
+func (q *readQueue) leave(b *block.Block) {
+	if b.Lent {
+		b.Next, q.loans = q.loans, b
+		return
+	}
+	b.Release()
+}
+
+// endLoans frees every block that has been read, except the chain's last.
+func (q *readQueue) endLoans() {
+	if q.current != nil {
+		q.front.Lent, q.current.Lent = false, false
+		if len(q.window) == 0 {
+			if q.dropJoined(); q.len() > 0 {
+				q.widen(1)
+			}
+		}
+	}
+	if q.loans != nil {
+		q.loans.ReleaseAll()
+		q.loans = nil
+	}
+}
+
+// dropChain leaves the last block of an empty queue. The producer must be
+// stopped, and must start a new chain afterwards.
+func (q *readQueue) dropChain() {
+	if q.current != nil {
+		q.dropJoined()
+		q.leave(q.current)
+		q.window, q.front, q.current = nil, nil, nil
+	}
+}
+
+// ownedString turns p, which nothing else refers to, into a string.
+func ownedString(p []byte) string { return unsafe.String(unsafe.SliceData(p), len(p)) }

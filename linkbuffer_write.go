@@ -1,0 +1,218 @@
+package netpoll
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/netpoll/netpoll/internal/block"
+)
+
+const (
+	// maxMalloc turns an absurd length into an error where the runtime would end the process.
+	maxMalloc = 1 << 30
+	// maxSizeHint bounds what a guess may allocate ahead of the data.
+	maxSizeHint = 8 << 20
+	// maxWriteGrowth is the block size that a long run of small writes works up to.
+	maxWriteGrowth = 64 << 10
+)
+
+// A writeQueue is the writing end of a chain of blocks, in a LinkBuffer or a
+// connection. It belongs to one goroutine at a time. The chain starts with the
+// committed bytes, which an earlier Flush accepted; the pending ones follow.
+// No block in it is empty.
+type writeQueue struct {
+	head, tail *block.Block
+	committed  int
+	pending    int   // leaves out Uncounted blocks: the flushed part of an appended buffer
+	sizeHint   int32 // for the next block
+	readOnly   bool  // the queue belongs to a Slice result, and is never flushed
+	appended   bool  // another buffer's blocks are among the pending ones
+}
+
+func (q *writeQueue) malloc(n int) ([]byte, error) {
+	switch {
+	case n <= 0:
+		return nil, nil
+	case n > maxMalloc:
+		return nil, tooLarge(int64(n), maxMalloc)
+	}
+	return q.extend(n), nil
+}
+
+// extend adds n > 0 contiguous pending bytes.
+func (q *writeQueue) extend(n int) []byte {
+	if q.tail == nil || n > len(q.tail.Buf)-q.tail.Len {
+		q.grow(n)
+	}
+	b := q.tail
+	b.Len += n
+	q.pending += n
+	return b.Buf[b.Len-n : b.Len : b.Len]
+}
+
+func (q *writeQueue) grow(n int) {
+	b := block.Get(max(n, LinkBufferCap, int(q.sizeHint), min(q.pending, maxWriteGrowth)))
+	q.sizeHint = 0
+	q.link(b, b, 0)
+}
+
+func (q *writeQueue) write(p []byte) {
+	switch {
+	case len(p) > BinaryInplaceThreshold:
+		q.alias(p)
+	case len(p) > 0:
+		copy(q.extend(len(p)), p)
+	}
+}
+
+func (q *writeQueue) alias(p []byte) {
+	b := block.Alias(p)
+	q.link(b, b, len(p))
+}
+
+// link adds a chain that holds the given number of pending bytes.
+func (q *writeQueue) link(head, tail *block.Block, pending int) {
+	if q.tail == nil {
+		q.head = head
+	} else {
+		q.tail.Next = head
+	}
+	tail.Unseal()
+	q.tail = tail
+	q.pending += pending
+}
+
+// insert aliases p in front of the last n pending bytes, which stay where they are in memory.
+func (q *writeQueue) insert(p []byte, n int) error {
+	switch {
+	case len(p) == 0 || n < 0:
+		return nil
+	case n > q.pending:
+		return fmt.Errorf("netpoll: WriteDirect before the last %d bytes, but %d are pending", n, q.pending)
+	case n == 0:
+		q.alias(p)
+		return nil
+	}
+	inserted := block.Alias(p)
+	at, offset := q.seek(q.pending - n)
+	q.pending += len(p)
+	if at == nil {
+		inserted.Next, q.head = q.head, inserted
+		return nil
+	}
+	if offset < at.Len {
+		rest := at.View(at.Buf[offset:])
+		rest.Len, rest.Next = at.Len-offset, at.Next
+		at.Shorten(offset)
+		at.Next = rest
+		if q.tail == at {
+			q.tail = rest
+		}
+	}
+	inserted.Next, at.Next = at.Next, inserted
+	return nil
+}
+
+// keep drops all but the first n pending bytes.
+func (q *writeQueue) keep(n int) error {
+	switch {
+	case n < 0 || n > q.pending:
+		return fmt.Errorf("netpoll: MallocAck of %d bytes, but %d are pending", n, q.pending)
+	case n == 0 || n < q.pending:
+		q.truncate(n)
+	}
+	return nil
+}
+
+func (q *writeQueue) truncate(n int) {
+	at, offset := q.seek(n)
+	q.tail, q.pending = at, n
+	if at == nil {
+		q.head.ReleaseAll()
+		q.head = nil
+		return
+	}
+	at.Next.ReleaseAll()
+	at.Next = nil
+	at.Unseal()
+	if offset < at.Len {
+		at.Shorten(offset)
+	}
+}
+
+// seek returns the place just after the first n pending bytes, or nil for the very start.
+func (q *writeQueue) seek(n int) (b *block.Block, offset int) {
+	if n == 0 && q.committed == 0 {
+		return nil, 0
+	}
+	if after := q.pending - n; n > 0 && after < q.tail.Len && !q.tail.Uncounted {
+		return q.tail, q.tail.Len - after
+	}
+	skip := q.committed
+	for b = q.head; skip > b.Len; b = b.Next {
+		skip -= b.Len
+	}
+	for n > 0 && (b.Uncounted || skip+n > b.Len) {
+		if !b.Uncounted {
+			n -= b.Len - skip
+		}
+		b, skip = b.Next, 0
+	}
+	return b, skip + n
+}
+
+// A sendQueue is a writeQueue that its writer also empties, into a transport.
+type sendQueue struct {
+	writeQueue
+	sent int // how much of head has gone
+}
+
+// discard frees n more bytes from the front.
+func (q *sendQueue) discard(n int) {
+	for q.sent += n; q.head != nil && q.sent >= q.head.Len; {
+		b := q.head
+		q.sent -= b.Len
+		if q.head = b.Next; b.Next == nil {
+			q.tail = nil
+		}
+		b.Release()
+	}
+}
+
+func (q *sendQueue) unsent() int {
+	n := -q.sent
+	for b := q.head; b != nil; b = b.Next {
+		n += b.Len
+	}
+	return n
+}
+
+// abandonAfter leaves the blocks after last, or all if it is nil, to the collector.
+func (q *sendQueue) abandonAfter(last *block.Block) {
+	if q.tail = last; last == nil {
+		q.head, q.sent = nil, 0
+	} else {
+		last.Next = nil
+	}
+}
+
+// commitCopy commits what is unsent, and copies any of it that is a caller's
+// memory, which the caller is about to reuse.
+func (q *sendQueue) commitCopy() {
+	for link := &q.head; *link != nil; link = &(*link).Next {
+		if b := *link; b.Foreign {
+			p := b.Bytes()
+			if link == &q.head {
+				p, q.sent = p[q.sent:], 0
+			}
+			*link = block.Copy(p)
+			(*link).Next = b.Next
+			b.Release()
+		}
+		q.tail = *link
+		q.committed += q.tail.Len
+	}
+}
+
+// readOnlyBytes returns the memory of s, which must not be written to.
+func readOnlyBytes(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

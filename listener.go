@@ -1,0 +1,196 @@
+package netpoll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/netpoll/netpoll/internal/sys"
+)
+
+// A Listener is a [net.Listener] that shows its descriptor. Those of this
+// package block in Accept, and return a [Connection].
+type Listener interface {
+	net.Listener
+
+	// Fd returns the descriptor, which stays the listener's, or -1 after Close.
+	Fd() (fd int)
+}
+
+// Listen is net.Listen for a listener whose connections are a [Connection].
+func Listen(network, address string) (net.Listener, error) { return CreateListener(network, address) }
+
+// CreateListener is [Listen] with a more precise result. UDP gives [ErrUnsupported]: see [DatagramLoop].
+func CreateListener(network, addr string) (l Listener, err error) {
+	return listen(net.ListenConfig{}, network, addr)
+}
+
+// ListenReusePort is [Listen] with SO_REUSEPORT, so that several listeners can
+// share an address. Linux, FreeBSD and DragonFly spread connections over them.
+// Closing one resets the connections queued on it, so to restart a server
+// without a loss use [ListenerFile] instead.
+func ListenReusePort(network, address string) (net.Listener, error) {
+	return listen(net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return control(raw, sys.SetReusePort)
+	}}, network, address)
+}
+
+func listen(config net.ListenConfig, network, address string) (Listener, error) {
+	if strings.HasPrefix(network, "udp") {
+		return nil, Exception(ErrUnsupported, "UDP")
+	}
+	config.SetMultipathTCP(false) // older kernels refuse our TCP options on it
+	origin, err := config.Listen(context.Background(), network, address)
+	if err != nil {
+		return nil, err
+	}
+	l, err := ConvertListener(origin)
+	if err != nil {
+		return nil, errors.Join(err, origin.Close())
+	}
+	return l, nil
+}
+
+// ConvertListener makes a [Listener] of a *net.TCPListener or *net.UnixListener,
+// and returns a Listener as it is. The result has its own duplicate of the
+// descriptor, and closing it closes l too. [EventLoop.Serve] takes any
+// net.Listener, and needs no conversion.
+func ConvertListener(l net.Listener) (nl Listener, err error) {
+	switch l := l.(type) {
+	case Listener:
+		return l, nil
+	case *net.TCPListener, *net.UnixListener:
+		if nl, err = listenerFor(l); err != nil {
+			return nil, err
+		}
+		return nl, nil
+	}
+	return nil, Exception(ErrUnsupported, fmt.Sprintf("converting a %T", l))
+}
+
+// ListenerFile returns a duplicate of l's descriptor, to pass to a child process
+// in exec.Cmd.ExtraFiles; the child serves net.FileListener of it. From then on
+// closing l leaves a unix socket's path in place. The caller closes the file.
+func ListenerFile(l net.Listener) (*os.File, error) {
+	if ours, ok := l.(*listener); ok {
+		l = ours.origin
+	}
+	file, err := dupFile(l)
+	if unix, ok := l.(*net.UnixListener); ok && err == nil {
+		unix.SetUnlinkOnClose(false)
+	}
+	return file, err
+}
+
+// dupFile differs from package net's File methods in that passing the result to
+// a child does not switch the socket to blocking mode.
+func dupFile(l net.Listener) (*os.File, error) {
+	socket, ok := l.(syscall.Conn)
+	if !ok {
+		return nil, Exception(ErrUnsupported, fmt.Sprintf("the descriptor of a %T", l))
+	}
+	fd, err := dup(socket)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), l.Addr().String()), nil
+}
+
+func dup(socket syscall.Conn) (duplicate int, err error) {
+	err = withDescriptor(socket, func(fd uintptr) (err error) {
+		duplicate, err = sys.Dup(fd)
+		return os.NewSyscallError("dup", err)
+	})
+	return duplicate, err
+}
+
+// descriptorOf returns -1 for a socket that is closed.
+func descriptorOf(socket syscall.Conn) int {
+	number := -1
+	_ = withDescriptor(socket, func(fd uintptr) error {
+		number = int(fd)
+		return nil
+	})
+	return number
+}
+
+func withDescriptor(socket syscall.Conn, call func(fd uintptr) error) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return control(raw, call)
+}
+
+func control(raw syscall.RawConn, call func(fd uintptr) error) (err error) {
+	if closed := raw.Control(func(fd uintptr) { err = call(fd) }); closed != nil {
+		return closed
+	}
+	return err
+}
+
+// A source is where a listener gets its connections.
+type source interface {
+	// accept waits for a connection, and returns it ready to be opened and counted
+	// by opts.loop. A foreign listener may give neither a connection nor an error.
+	accept(opts *options) (*connection, error)
+	fd() int
+	close()
+}
+
+type listener struct {
+	origin    net.Listener
+	source    source
+	closed    chan struct{}
+	closeOnce sync.Once
+}
+
+// listenerFor never looks inside a wrapper: its Accept may limit, decrypt or parse.
+func listenerFor(origin net.Listener) (*listener, error) {
+	var (
+		from source = streamSource{origin}
+		err  error
+	)
+	switch origin := origin.(type) {
+	case nil:
+		err = errors.New("netpoll: nil listener")
+	case *listener:
+		return origin, nil
+	case *net.TCPListener, *net.UnixListener:
+		from, err = socketSource(origin)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &listener{origin: origin, source: from, closed: make(chan struct{})}, nil
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	for {
+		c, err := l.source.accept(&defaultOptions)
+		if err != nil {
+			return nil, err
+		}
+		if c.open(context.Background()) == nil { // a failure is that connection's alone
+			return c, nil
+		}
+	}
+}
+
+func (l *listener) Close() error {
+	l.closeOnce.Do(func() {
+		close(l.closed)
+		l.source.close()
+		_ = l.origin.Close() // the caller may have closed it already
+	})
+	return nil
+}
+
+func (l *listener) isClosed() bool { return isClosed(l.closed) }
+func (l *listener) Addr() net.Addr { return l.origin.Addr() }
+func (l *listener) Fd() (fd int)   { return l.source.fd() }

@@ -1,0 +1,205 @@
+//go:build (linux || darwin || dragonfly || freebsd || netbsd || openbsd) && !netpoll_portable
+
+package netpoll
+
+import (
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/sys"
+)
+
+type socketKind uint8
+
+const (
+	tcpSocket socketKind = iota
+	otherSocket
+	notSocket // a pipe or a terminal
+)
+
+// A netFD is the transport over a polled descriptor, and that descriptor's owner.
+//
+// Calls made with the connection's lock held cannot race with close, which holds
+// it too. Every other call holds a reference, and whoever drops the last one
+// closes the descriptor, so no call can land on a number that has been reused.
+type netFD struct {
+	addrs    atomic.Pointer[addresses] // remote is missing until someone asks
+	peer     sys.Addr
+	number   int32
+	refs     atomic.Int32 // the flags below, and a count of the calls in progress
+	kind     socketKind
+	edge     bool
+	stdio    bool // adopted standard input, output or error, which stay open
+	watching readiness
+}
+
+const (
+	fdClosed = 1 << iota
+	fdDetached
+	fdRef
+)
+
+func (f *netFD) init(fd int, kind socketKind, addrs *addresses) {
+	f.number, f.kind, f.edge = int32(fd), kind, pollers.edgeTriggered.Load()
+	f.addrs.Store(addrs)
+}
+
+func (f *netFD) acquire() bool {
+	for {
+		refs := f.refs.Load()
+		if refs&fdClosed != 0 {
+			return false
+		}
+		if f.refs.CompareAndSwap(refs, refs+fdRef) {
+			return true
+		}
+	}
+}
+
+func (f *netFD) release() {
+	if f.refs.Add(-fdRef) == fdClosed && !f.stdio {
+		_ = unix.Close(int(f.number)) // the number is free whatever the result
+	}
+}
+
+// use runs call with the descriptor, unless it is closed.
+func (f *netFD) use(call func(fd int) error) error {
+	if !f.acquire() {
+		return net.ErrClosed
+	}
+	defer f.release()
+	return call(int(f.number))
+}
+
+func (f *netFD) close() { f.end(fdClosed) }
+
+func (f *netFD) detach(c *connection) error {
+	if err := f.watch(c, 0); err != nil {
+		return err
+	}
+	f.end(fdClosed | fdDetached)
+	return nil
+}
+
+func (f *netFD) end(flags int32) {
+	if !f.acquire() {
+		return
+	}
+	if addrs := f.addrs.Load(); addrs.local == nil {
+		f.addresses() // the last chance to ask the kernel
+	}
+	f.refs.Add(flags)
+	f.release()
+}
+
+func (f *netFD) recv(p []byte) (int, error) {
+	n, err := sys.Recv(int(f.number), p, f.kind != notSocket)
+	switch {
+	case err == unix.EAGAIN:
+		return 0, errWouldBlock
+	case err != nil:
+		return 0, os.NewSyscallError("read", err)
+	case n == 0:
+		return 0, io.EOF
+	case n < len(p) && !f.edge: // if that was not all, the poller says so again
+		return n, errWouldBlock
+	}
+	return n, nil
+}
+
+func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error) {
+	if head == nil {
+		return 0, nil
+	}
+	if !f.acquire() {
+		return 0, net.ErrClosed
+	}
+	if head.Next == nil {
+		n, err = sys.Send(int(f.number), [][]byte{head.Bytes()[offset:]}, f.kind != notSocket, more)
+	} else {
+		n, err = f.sendChain(head, offset, more)
+	}
+	f.release()
+	switch err {
+	case unix.ENOBUFS, unix.ENOMEM:
+		time.Sleep(time.Millisecond) // the socket counts as writable, so only time helps
+		fallthrough
+	case unix.EAGAIN:
+		return 0, errWouldBlock
+	}
+	return n, os.NewSyscallError("write", err)
+}
+
+// sendChain is apart from send so that only chains pay for its large frame.
+func (f *netFD) sendChain(b *block.Block, offset int, more bool) (int, error) {
+	bufs := make([][]byte, 0, sys.MaxBuffers)
+	for ; b != nil && len(bufs) < cap(bufs); b, offset = b.Next, 0 {
+		bufs = append(bufs, b.Bytes()[offset:])
+	}
+	return sys.Send(int(f.number), bufs, f.kind != notSocket, more)
+}
+
+func (f *netFD) push() { _ = f.use(sys.Push) }
+
+func (f *netFD) watch(c *connection, want readiness) error {
+	if f.edge && want != 0 {
+		want |= onEdge
+	}
+	if want == f.watching {
+		return nil
+	}
+	err := c.reactor.poller.watch(int(f.number), c.token, f.watching, want)
+	if err == nil || want == 0 { // closing the descriptor removes it too
+		f.watching = want
+	}
+	return err
+}
+
+func (f *netFD) closeWrite() error {
+	return f.use(func(fd int) error { return os.NewSyscallError("shutdown", unix.Shutdown(fd, unix.SHUT_WR)) })
+}
+
+func (f *netFD) undelivered(inputEnded bool) (n int, known bool) {
+	if inputEnded || f.kind != tcpSocket {
+		return 0, true
+	}
+	return sys.Unacknowledged(uintptr(f.number))
+}
+
+func (f *netFD) fd() int {
+	if f.refs.Load()&(fdClosed|fdDetached) == fdClosed {
+		return -1
+	}
+	return int(f.number)
+}
+
+// addresses completes those of an accepted TCP socket on first use, since most
+// are never asked for.
+func (f *netFD) addresses() *addresses {
+	addrs := f.addrs.Load()
+	if addrs.remote != nil || f.peer == (sys.Addr{}) {
+		return addrs
+	}
+	full := &addresses{local: addrs.local, remote: f.peer.TCP()}
+	if full.local == nil {
+		_ = f.use(func(fd int) error {
+			full.local = sys.LocalAddr(fd).TCP()
+			return nil
+		})
+	}
+	f.addrs.CompareAndSwap(addrs, full) // fails if the descriptor was closed: see end
+	return f.addrs.Load()
+}
+
+func (f *netFD) setKeepAlive(secs int) error {
+	if f.kind != tcpSocket {
+		return nil
+	}
+	return f.use(func(fd int) error { return os.NewSyscallError("setsockopt", sys.SetKeepAlive(fd, secs)) })
+}

@@ -1,0 +1,162 @@
+package netpoll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// OnPrepare runs first on a new connection, before any input is read. On a
+// server it holds up accepting, so it should be quick. It may set timeouts, add
+// callbacks or close the connection. It returns the connection's context; nil
+// means context.Background.
+type OnPrepare func(connection Connection) context.Context
+
+// OnConnect runs once after OnPrepare, on a worker, without waiting for data. It
+// may read, write, close and block; OnRequest waits for it. Its result replaces
+// the connection's context.
+type OnConnect func(ctx context.Context, connection Connection) context.Context
+
+// OnRequest runs on a worker whenever input is buffered, one call at a time for
+// each connection, until the input is consumed or the connection is closed. It
+// may block for ever. After a call that consumes nothing it waits for more
+// bytes. Its error is ignored: to end the connection, close it.
+type OnRequest func(ctx context.Context, connection Connection) error
+
+// OnDisconnect runs at most once, when the peer closes or resets the connection:
+// after OnConnect, and possibly during OnRequest. Writes to a peer that has only
+// half-closed still succeed, and teardown waits for OnDisconnect to return.
+type OnDisconnect func(ctx context.Context, connection Connection)
+
+// A CloseCallback runs once at teardown, after every other callback has returned
+// and before the descriptor closes. The last one added runs first. Its error is ignored.
+type CloseCallback func(connection Connection) error
+
+const (
+	defaultReadLimit        = 1 << 20
+	defaultMaxMessage       = 64 << 20
+	defaultWaitLimit        = 1 << 30
+	defaultHandshakeTimeout = 10 * time.Second
+)
+
+// An Option configures the connections of [NewEventLoop] or [Dial]. Where one is
+// given twice, the last wins.
+type Option struct{ apply func(*options) }
+
+// options are shared by all the connections of an EventLoop, and never change:
+// a connection that sets a callback of its own makes a copy.
+type options struct {
+	loop *eventLoop // nil unless a server accepted the connection
+	self Connection // what callbacks are given, if that is not the bare connection
+
+	onPrepare    OnPrepare
+	onConnect    OnConnect
+	onRequest    OnRequest
+	onDisconnect OnDisconnect
+	replacements int // how often onRequest has been replaced
+	framer       Framer
+
+	// handshake is a function so that programs without TLS do not link it.
+	handshake        func(context.Context, *connection) error
+	handshakeTimeout time.Duration
+	hasCertificate   bool
+	serverName       string
+
+	readTimeout, writeTimeout time.Duration
+	keepAlive, maxIdleTime    time.Duration
+
+	readLimit      int // reading pauses here, unless more is awaited
+	maxMessage     int // the most that a search, a frame or a stalled handler may await
+	waitLimit      int // the most that a call with a length may await, and that is ever buffered
+	maxConnections int
+}
+
+var defaultOptions = options{
+	handshakeTimeout: defaultHandshakeTimeout,
+	readLimit:        defaultReadLimit,
+	maxMessage:       defaultMaxMessage,
+	waitLimit:        defaultWaitLimit,
+}
+
+func newOptions(list []Option) (*options, error) {
+	opts := defaultOptions
+	for _, option := range list {
+		if option.apply != nil {
+			option.apply(&opts)
+		}
+	}
+	var err error
+	if framer, ok := opts.framer.(interface{ validate() error }); ok {
+		err = framer.validate()
+	}
+	return &opts, errors.Join(err,
+		positive("WithReadBufferLimit", int64(opts.readLimit)),
+		positive("WithMaxMessageSize", int64(opts.maxMessage)),
+		positive("WithHandshakeTimeout", int64(opts.handshakeTimeout)))
+}
+
+func positive(option string, value int64) error {
+	if value > 0 {
+		return nil
+	}
+	return fmt.Errorf("netpoll: %s needs a positive value, not %d", option, value)
+}
+
+// WithOnPrepare sets the [OnPrepare] callback.
+func WithOnPrepare(onPrepare OnPrepare) Option {
+	return Option{func(o *options) { o.onPrepare = onPrepare }}
+}
+
+// WithOnConnect sets the [OnConnect] callback.
+func WithOnConnect(onConnect OnConnect) Option {
+	return Option{func(o *options) { o.onConnect = onConnect }}
+}
+
+// WithOnDisconnect sets the [OnDisconnect] callback.
+func WithOnDisconnect(onDisconnect OnDisconnect) Option {
+	return Option{func(o *options) { o.onDisconnect = onDisconnect }}
+}
+
+// WithReadTimeout calls SetReadTimeout on each connection.
+func WithReadTimeout(timeout time.Duration) Option {
+	return Option{func(o *options) { o.readTimeout = timeout }}
+}
+
+// WithWriteTimeout calls SetWriteTimeout on each connection.
+func WithWriteTimeout(timeout time.Duration) Option {
+	return Option{func(o *options) { o.writeTimeout = timeout }}
+}
+
+// WithIdleTimeout calls SetIdleTimeout on each connection, which only tunes TCP
+// keep-alive. To close quiet connections, use [WithMaxIdleTime].
+func WithIdleTimeout(timeout time.Duration) Option {
+	return Option{func(o *options) { o.keepAlive = timeout }}
+}
+
+// WithMaxIdleTime closes a connection that has been silent both ways for d, with
+// no handler running. Its [CloseCause] is [ErrMaxIdleTime]. Zero means never.
+func WithMaxIdleTime(d time.Duration) Option {
+	return Option{func(o *options) { o.maxIdleTime = d }}
+}
+
+// WithMaxConnections makes a server stop accepting while n connections are open;
+// further clients wait in the listener's backlog. Zero means no limit.
+func WithMaxConnections(n int) Option {
+	return Option{func(o *options) { o.maxConnections = n }}
+}
+
+// WithReadBufferLimit pauses reading once n unread bytes are buffered and nobody
+// is waiting for more, so that TCP slows the sender. The last read may overshoot
+// by 64 KiB at most. The default is 1 MiB.
+func WithReadBufferLimit(n int) Option {
+	return Option{func(o *options) { o.readLimit = n }}
+}
+
+// WithMaxMessageSize bounds the unread input that a connection will buffer for
+// one message. Past n, a Reader call fails, and a frame or a handler that
+// consumes nothing closes the connection, with [ErrMessageTooLarge]. The default
+// is 1 GiB for calls that are given a length, and 64 MiB for the rest.
+func WithMaxMessageSize(n int) Option {
+	return Option{func(o *options) { o.maxMessage, o.waitLimit = n, n }}
+}

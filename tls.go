@@ -1,0 +1,242 @@
+package netpoll
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/netpoll/netpoll/internal/block"
+)
+
+// WithTLS secures connections with crypto/tls. The handshake comes before
+// OnPrepare, and a connection that fails it is closed with no callback. After
+// it, everything works on plain text, and an idle connection holds no goroutine.
+//
+// A server's config needs a certificate. For [Dial] it may be nil, and an empty
+// ServerName is taken from the address.
+func WithTLS(config *tls.Config) Option {
+	if config == nil {
+		config = new(tls.Config)
+	}
+	return Option{func(o *options) {
+		o.hasCertificate = len(config.Certificates) > 0 || config.GetCertificate != nil || config.GetConfigForClient != nil
+		o.handshake = func(ctx context.Context, c *connection) error { return handshake(ctx, c, config) }
+	}}
+}
+
+// WithHandshakeTimeout bounds the TLS handshake. The default is 10 seconds.
+func WithHandshakeTimeout(d time.Duration) Option {
+	return Option{func(o *options) { o.handshakeTimeout = d }}
+}
+
+// ConnectionState returns the details of c's TLS session, if it was opened [WithTLS].
+func ConnectionState(c Connection) (state tls.ConnectionState, ok bool) {
+	if core := coreOf(c); core != nil {
+		if t, ok := core.transport.(*tlsTransport); ok {
+			return t.conn.ConnectionState(), true
+		}
+	}
+	return state, false
+}
+
+// handshake runs over the plain connection, because crypto/tls cannot resume one
+// that has met a transport that would block. Then it slips TLS in beneath c's buffers.
+func handshake(ctx context.Context, c *connection, config *tls.Config) error {
+	opts := c.opts.Load()
+	ctx, cancel := context.WithTimeout(ctx, opts.handshakeTimeout)
+	defer cancel()
+	c.mu.Lock()
+	c.state.set(handshaking)
+	c.unlock()
+
+	t := &tlsTransport{}
+	t.wire.Conn = c
+	if !c.state.has(dialled) {
+		t.conn = tls.Server(&t.wire, config)
+	} else {
+		if config.ServerName == "" {
+			config = config.Clone()
+			config.ServerName = opts.serverName
+		}
+		t.conn = tls.Client(&t.wire, config)
+	}
+	if err := t.conn.HandshakeContext(ctx); err != nil {
+		if ctx.Err() != nil {
+			return ctx.Err() // bare, so that the dial error's Timeout sees it
+		}
+		return fmt.Errorf("TLS handshake: %w", err)
+	}
+
+	c.mu.Lock()
+	defer c.unlock()
+	t.wire.early = c.in.clone(c.Len())
+	c.dropInputChain()
+	c.in.read.Store(0) // positions count plain text
+	c.in.written.Store(0)
+	t.transport, t.wire.inner, c.transport = c.transport, c.transport, t
+	c.state.clear(handshaking | inputEnded) // an end will be met again, through TLS
+	c.state.set(secured)
+	c.receive()
+	return nil
+}
+
+// A tlsTransport encrypts another transport. It works on the goroutine that
+// calls it, pollers included, since its wire never blocks.
+type tlsTransport struct {
+	transport
+	conn *tls.Conn
+	wire wire
+}
+
+const (
+	// sealSize is how much plain text is encrypted ahead of what the kernel takes.
+	sealSize = 64 << 10
+	// maxBacklog stops a peer that asks for key updates and never reads the answers.
+	maxBacklog = 1 << 20
+)
+
+func (t *tlsTransport) recv(p []byte) (n int, err error) {
+	t.wire.dry = false
+	for n < len(p) && err == nil {
+		var more int
+		more, err = t.conn.Read(p[n:])
+		n += more
+	}
+	_ = t.wire.flush(false) // reading may have queued an alert or a key update
+	if err == errNoRecord {
+		err = errWouldBlock
+	}
+	return n, err
+}
+
+func (t *tlsTransport) send(head *block.Block, offset int, more bool) (int, error) {
+	if err := t.wire.flush(false); err != nil || head == nil {
+		return 0, err
+	}
+	plain := head.Bytes()[offset:]
+	if head.Next != nil && len(plain) < smallRead { // or each small block would be a record
+		all := gather(head, offset, sealSize)
+		defer all.Release()
+		plain = all.Bytes()
+	}
+	n, err := t.conn.Write(plain[:min(len(plain), sealSize)])
+	if err != nil {
+		return n, err
+	}
+	return n, t.wire.flush(more)
+}
+
+func (t *tlsTransport) closeWrite() error {
+	err := t.conn.CloseWrite()
+	t.wire.mu.Lock()
+	t.wire.shutNext = true
+	t.wire.mu.Unlock()
+	_ = t.wire.flush(false) // the next send or undelivered goes on with it
+	return err
+}
+
+func (t *tlsTransport) undelivered(inputEnded bool) (n int, known bool) {
+	if err := t.wire.flush(false); err != nil && err != errWouldBlock {
+		return 0, true
+	}
+	n, known = t.transport.undelivered(inputEnded)
+	t.wire.mu.Lock()
+	defer t.wire.mu.Unlock()
+	return n + t.wire.backlog.unsent(), known
+}
+
+func (t *tlsTransport) detach(*connection) error {
+	return Exception(ErrUnsupported, "Detach under TLS")
+}
+
+// errNoRecord is temporary, which keeps crypto/tls from taking it as the end.
+var errNoRecord net.Error = &exception{errno: ErrReadTimeout}
+
+// A wire is the net.Conn beneath a tls.Conn. For the handshake it is the plain
+// connection. After that its reads do not wait and its writes only queue, as
+// crypto/tls cannot go on after a write that fails.
+type wire struct {
+	net.Conn
+	inner transport // nil until the handshake is over
+
+	early []byte // arrived along with the end of the handshake
+	dry   bool   // inner has no more for now
+
+	mu       sync.Mutex
+	backlog  sendQueue
+	shutNext bool // inner's output is to end after the backlog
+	err      error
+}
+
+func (w *wire) Read(p []byte) (int, error) {
+	switch {
+	case w.inner == nil:
+		return w.Conn.Read(p)
+	case len(w.early) > 0:
+		n := copy(p, w.early)
+		if w.early = w.early[n:]; len(w.early) == 0 {
+			w.early = nil
+		}
+		return n, nil
+	case w.dry:
+		return 0, errNoRecord
+	}
+	n, err := w.inner.recv(p)
+	w.dry = err == errWouldBlock
+	switch {
+	case n > 0: // an end is reported again by the next call
+		return n, nil
+	case w.dry:
+		return 0, errNoRecord
+	}
+	return 0, err
+}
+
+func (w *wire) Write(p []byte) (int, error) {
+	if w.inner == nil {
+		return w.Conn.Write(p)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.backlog.pending > maxBacklog {
+		return 0, errors.New("netpoll: the peer does not read its TLS records")
+	}
+	return copy(w.backlog.extend(len(p)), p), nil
+}
+
+// Close is how crypto/tls cancels a handshake.
+func (w *wire) Close() error {
+	w.Conn.(*connection).closeWith(fmt.Errorf("TLS handshake: %w", os.ErrDeadlineExceeded))
+	return nil
+}
+
+// SetWriteDeadline ignores the deadlines that crypto/tls sets around close_notify.
+func (w *wire) SetWriteDeadline(time.Time) error { return nil }
+
+// flush passes the backlog on, and returns nil if the kernel has it all.
+func (w *wire) flush(more bool) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.err == nil {
+		n, err := w.inner.send(w.backlog.head, w.backlog.sent, more)
+		w.backlog.discard(n)
+		w.backlog.pending -= n
+		switch {
+		case err == errWouldBlock:
+			return err
+		case err != nil:
+			w.err = err
+		case w.backlog.head == nil && w.shutNext:
+			w.shutNext = false
+			_ = w.inner.closeWrite() // close_notify has marked the end already
+		case w.backlog.head == nil:
+			return nil
+		}
+	}
+	return w.err
+}

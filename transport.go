@@ -1,0 +1,71 @@
+package netpoll
+
+import (
+	"errors"
+	"net"
+
+	"github.com/netpoll/netpoll/internal/block"
+)
+
+// errWouldBlock means that a transport can go no further until it reports readiness.
+var errWouldBlock = errors.New("netpoll: operation would block")
+
+// A transport carries a connection's bytes: a polled socket (netFD), any
+// net.Conn (stream), or TLS over either. No method blocks. Any of them may race
+// with close, and then does nothing or fails with net.ErrClosed.
+type transport interface {
+	// recv reads into p. It may return bytes together with errWouldBlock, which
+	// saves asking again, or with the error that ends the input.
+	// The connection's lock is held.
+	recv(p []byte) (int, error)
+
+	// send takes a prefix of the chain that starts at head.Buf[offset]; head may
+	// be nil. It returns errWouldBlock, perhaps with a count, if it can take no
+	// more, or if what it has taken has yet to reach the kernel. With more set,
+	// the kernel may hold a partial packet back until push.
+	send(head *block.Block, offset int, more bool) (int, error)
+	push()
+
+	// watch sets what c is to be told of. The connection's lock is held.
+	watch(c *connection, want readiness) error
+
+	// closeWrite ends the output after the bytes already taken.
+	closeWrite() error
+
+	// undelivered counts the output that closing now could lose. What the kernel
+	// holds is safe once the peer can send nothing that would provoke a reset.
+	// Some systems do not tell what their kernel holds. The connection's lock is held.
+	undelivered(inputEnded bool) (n int, known bool)
+
+	// close releases the transport. detach does too, but leaves the descriptor open.
+	close()
+	detach(c *connection) error
+
+	fd() int
+	addresses() *addresses
+	setKeepAlive(secs int) error
+}
+
+type addresses struct{ local, remote net.Addr }
+
+// traitsOf returns the flags that follow from a socket's network.
+func traitsOf(addr net.Addr) flags {
+	if addr, ok := addr.(*net.UnixAddr); ok && addr != nil && (addr.Net == "unixgram" || addr.Net == "unixpacket") {
+		return packets
+	}
+	return 0
+}
+
+// gather copies up to limit bytes of the chain that starts at head.Buf[offset] into one block.
+func gather(head *block.Block, offset, limit int) *block.Block {
+	size := -offset
+	for b := head; b != nil && size < limit; b = b.Next {
+		size += b.Len
+	}
+	size = min(size, limit)
+	all := block.Get(size)
+	for b := head; all.Len < size; b, offset = b.Next, 0 {
+		all.Len += copy(all.Buf[all.Len:size], b.Bytes()[offset:])
+	}
+	return all
+}
