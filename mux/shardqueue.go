@@ -1,0 +1,172 @@
+// Package mux lets many goroutines share the write side of one connection,
+// as multiplexed protocols need.
+package mux
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/logging"
+	"github.com/netpoll/netpoll/internal/runner"
+)
+
+// ShardSize is GOMAXPROCS at start-up, the customary size for [NewShardQueue].
+// This package never reads it.
+var ShardSize = runtime.GOMAXPROCS(0)
+
+const (
+	// maxYields bounds how long the worker waits for a batch to stop growing.
+	maxYields = 4
+	// maxRetained is the largest batch whose slice is kept for reuse.
+	maxRetained = 1024
+)
+
+var errClosed = errors.New("mux: queue is already closed")
+
+// A WriterGetter produces one message, or reports with isNil that there is none.
+// It is called at most once, on the queue's worker, and must not close the queue
+// or its connection: either may wait for that worker.
+type WriterGetter func() (buf netpoll.Writer, isNil bool)
+
+// A ShardQueue sends messages from any number of goroutines over one connection,
+// whole and in the order they were added. Messages that arrive together share
+// one Flush. An idle queue holds no goroutine.
+//
+// If Append or Flush fails, or a getter panics, the queue closes the connection
+// and drops the getters that remain.
+type ShardQueue struct {
+	conn  netpoll.Connection
+	work  func()         // q.run, bound once so that starting it allocates nothing
+	spare []WriterGetter // the previous batch's slice; only the worker touches it
+
+	mu      sync.Mutex
+	idle    sync.Cond // signalled when running becomes false
+	pending []WriterGetter
+	running bool // a worker exists; implied by len(pending) > 0
+	closed  bool
+	failed  bool
+}
+
+// NewShardQueue returns a queue that writes to conn. Nothing else may use conn's
+// Writer while the queue does.
+//
+// The first argument, a shard count, is ignored: Add holds its lock for a single
+// append, and one list keeps the messages in order.
+func NewShardQueue(_ int, conn netpoll.Connection) (queue *ShardQueue) {
+	q := &ShardQueue{conn: conn}
+	q.work = q.run
+	q.idle.L = &q.mu
+	return q
+}
+
+// Add queues getters and returns without waiting for I/O. The queue is unbounded.
+// After Close or a failure, Add does nothing.
+func (q *ShardQueue) Add(gts ...WriterGetter) {
+	q.mu.Lock()
+	if q.closed || q.failed || len(gts) == 0 {
+		q.mu.Unlock()
+		return
+	}
+	q.pending = append(q.pending, gts...)
+	start := !q.running
+	q.running = true
+	q.mu.Unlock()
+	if start {
+		runner.Go(nil, q.work) //nolint:staticcheck // a Runner tells queue work by its nil context
+	}
+}
+
+// Close stops intake and waits until all that was queued is flushed, or dropped
+// after a failure. It leaves the connection open, and may be called from the
+// connection's close callbacks. A second call returns an error at once.
+func (q *ShardQueue) Close() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return errClosed
+	}
+	q.closed = true
+	for q.running {
+		q.idle.Wait()
+	}
+	return nil
+}
+
+// run is the worker: it sends batches until none is left.
+func (q *ShardQueue) run() {
+	drained := false
+	defer func() {
+		if p := recover(); p != nil {
+			logging.Panic(p)
+		}
+		if !drained {
+			q.fail()
+		}
+	}()
+	for !drained {
+		if q.send(q.gather()) != nil {
+			return
+		}
+		drained = q.retire()
+	}
+}
+
+// gather takes the pending getters once their number stops growing.
+//
+// The scheduler runs a new goroutine ahead of those already runnable, so without
+// yielding the worker would flush each message alone, just before its siblings
+// add theirs. When nothing else is runnable a yield returns at once.
+func (q *ShardQueue) gather() []WriterGetter {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for seen, yields := 0, 0; seen < len(q.pending) && yields < maxYields; yields++ {
+		seen = len(q.pending)
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
+	}
+	batch := q.pending
+	q.pending, q.spare = q.spare, nil
+	return batch
+}
+
+// send writes a batch with one Flush, and keeps its slice for the next but one.
+func (q *ShardQueue) send(batch []WriterGetter) error {
+	w := q.conn.Writer()
+	for _, get := range batch {
+		if buf, isNil := get(); !isNil {
+			if err := w.Append(buf); err != nil {
+				return err
+			}
+		}
+	}
+	if cap(batch) <= maxRetained {
+		clear(batch)
+		q.spare = batch[:0]
+	}
+	return w.Flush()
+}
+
+// retire gives up the worker's role if nothing is pending, and reports whether it did.
+func (q *ShardQueue) retire() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.pending) > 0 {
+		return false
+	}
+	q.running = false
+	q.idle.Broadcast()
+	return true
+}
+
+// fail stops the queue for good. The worker retires before it closes the
+// connection, since a close callback may call Close on this very goroutine.
+func (q *ShardQueue) fail() {
+	q.mu.Lock()
+	q.failed, q.pending = true, nil
+	q.mu.Unlock()
+	q.retire()
+	_ = q.conn.Close()
+}
