@@ -1,0 +1,325 @@
+package netpoll_test
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/testkit"
+)
+
+func goShutdown(t *testing.T, loop netpoll.EventLoop) <-chan error {
+	ctx := testkit.Context(t)
+	return testkit.Go(func() error { return loop.Shutdown(ctx) })
+}
+
+func TestServeEchoesOnEveryKindOfListener(t *testing.T) {
+	testkit.EachNetwork(t, func(t *testing.T, network string) {
+		created, err := netpoll.CreateListener(network, testkit.Address(t, network))
+		require.NoError(t, err)
+		converted, err := netpoll.ConvertListener(testkit.ListenNet(t, network))
+		require.NoError(t, err)
+		for _, ln := range []net.Listener{created, converted, testkit.Listen(t, network), testkit.ListenNet(t, network)} {
+			server := testkit.ServeOn(t, ln, testkit.Echo, netpoll.Option{})
+			c := testkit.DialNet(t, server.Addr)
+			for _, size := range []int{1, 4096, 4097, 2 << 20} {
+				testkit.RoundTrip(t, c, overflow[:size])
+			}
+
+			require.NoError(t, testkit.Await(t, goShutdown(t, server)))
+			testkit.ExpectClosed(t, c)
+			_, err = ln.Accept()
+			assert.ErrorIs(t, err, net.ErrClosed, "Shutdown closes a %T", ln)
+		}
+	})
+}
+
+func TestShutdownEndsServeAtOnceAndWaitsForHandlers(t *testing.T) {
+	testkit.CheckLeaks(t)
+	d := newDiary()
+	released, release := latch(t)
+	server := testkit.Serve(t, d.onByteThen(released), d.closes())
+	testkit.Send(t, testkit.DialNet(t, server.Addr), "a")
+	d.expect(t, "a")
+
+	stopped := goShutdown(t, server)
+	require.NoError(t, testkit.Await(t, server.Served))
+	testkit.Quiet(t, stopped, "return of Shutdown while a handler runs")
+	release()
+	require.NoError(t, testkit.Await(t, stopped))
+	assert.Len(t, d, 1, "close callbacks precede Shutdown's return")
+}
+
+func TestWithWriteTimeoutAppliesToAcceptedConnections(t *testing.T) {
+	testkit.CheckLeaks(t)
+	c, _ := servedPair(t, testkit.Listen(t, "tcp"), nil, netpoll.WithWriteTimeout(briefly))
+	assert.ErrorIs(t, testkit.Await(t, goOverflow(c)), netpoll.ErrWriteTimeout)
+}
+
+func TestAcceptBlocksUntilAClientOrClose(t *testing.T) {
+	testkit.EachNetwork(t, func(t *testing.T, network string) {
+		ln := testkit.Listen(t, network)
+		accept := func() error {
+			c, err := ln.Accept()
+			if err != nil {
+				assert.True(t, c == nil, "the result is a nil interface")
+				return err
+			}
+			return c.(netpoll.Connection).Close()
+		}
+		accepted := testkit.Go(accept)
+		testkit.Quiet(t, accepted, "return of Accept")
+		testkit.DialNet(t, ln.Addr())
+		require.NoError(t, testkit.Await(t, accepted))
+
+		first, second := testkit.Go(accept), testkit.Go(accept)
+		testkit.Quiet(t, first, "return of Accept")
+		require.NoError(t, ln.Close())
+		for _, err := range []error{testkit.Await(t, first), testkit.Await(t, second), accept()} {
+			assert.ErrorIs(t, err, net.ErrClosed)
+		}
+		if network == "unix" {
+			assert.NoFileExists(t, ln.Addr().String())
+		}
+	})
+}
+
+func TestConvertListener(t *testing.T) {
+	testkit.CheckLeaks(t)
+	original := testkit.ListenNet(t, "tcp")
+	ln, err := netpoll.ConvertListener(original)
+	require.NoError(t, err)
+	assert.Equal(t, original.Addr(), ln.Addr())
+	again, err := netpoll.ConvertListener(ln)
+	require.NoError(t, err)
+	assert.Same(t, ln, again)
+
+	assert.NoError(t, ln.Close())
+	assert.NoError(t, ln.Close())
+	assert.ErrorIs(t, original.Close(), net.ErrClosed)
+}
+
+func TestListenErrors(t *testing.T) {
+	testkit.CheckLeaks(t)
+	taken := testkit.ListenNet(t, "tcp").Addr().String()
+	for _, tc := range [][2]string{{"tcp", taken}, {"tcp", "127.0.0.1"}, {"tcp", "127.0.0.1:65536"}, {"bogus", "127.0.0.1:0"}} {
+		_, want := net.Listen(tc[0], tc[1])
+		require.Error(t, want)
+		ln, err := netpoll.Listen(tc[0], tc[1])
+		assert.Equal(t, want, err)
+		assert.True(t, ln == nil)
+		created, err := netpoll.CreateListener(tc[0], tc[1])
+		assert.Equal(t, want, err)
+		assert.True(t, created == nil)
+	}
+	for _, network := range []string{"udp", "udp4", "udp6"} {
+		_, err := netpoll.CreateListener(network, "127.0.0.1:0")
+		assert.ErrorIs(t, err, netpoll.ErrUnsupported)
+	}
+}
+
+// An acceptFuncListener changes what another listener's Accept gives.
+type acceptFuncListener struct {
+	net.Listener
+	accept func() (net.Conn, error)
+}
+
+func (l acceptFuncListener) Accept() (net.Conn, error) { return l.accept() }
+
+// memoryListener returns a listener with no socket behind its connections, and a way to dial it.
+func memoryListener(t *testing.T) (net.Listener, func() net.Conn) {
+	ln := &pipeListener{arrivals: make(chan net.Conn, 8), closed: make(chan struct{})}
+	return ln, func() net.Conn {
+		client, server := net.Pipe()
+		t.Cleanup(func() { _ = client.Close() })
+		ln.arrivals <- server
+		return client
+	}
+}
+
+type pipeListener struct {
+	arrivals chan net.Conn
+	closed   chan struct{}
+	once     sync.Once
+}
+
+func (l *pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "pipe"} }
+
+func (l *pipeListener) Close() error {
+	l.once.Do(func() { close(l.closed) })
+	return nil
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	select {
+	case c := <-l.arrivals:
+		return c, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// foreignListeners make a listener that is not ours, and a way to dial it.
+var foreignListeners = map[string]func(*testing.T) (net.Listener, func() net.Conn){
+	"in memory": memoryListener,
+	"TLS over package net": func(t *testing.T) (net.Listener, func() net.Conn) {
+		return tlsListener(t, testkit.ListenNet(t, "tcp"))
+	},
+	"TLS over ours": func(t *testing.T) (net.Listener, func() net.Conn) {
+		return tlsListener(t, testkit.Listen(t, "tcp"))
+	},
+	"filter": func(t *testing.T) (net.Listener, func() net.Conn) {
+		inner := testkit.ListenNet(t, "tcp")
+		return acceptFuncListener{inner, inner.Accept}, func() net.Conn { return testkit.DialNet(t, inner.Addr()) }
+	},
+}
+
+func tlsListener(t *testing.T, inner net.Listener) (net.Listener, func() net.Conn) {
+	server, client := tlsConfigs(t)
+	return tls.NewListener(inner, server), func() net.Conn { return tls.Client(testkit.DialNet(t, inner.Addr()), client) }
+}
+
+func TestServeOnForeignListeners(t *testing.T) {
+	for name, open := range foreignListeners {
+		t.Run(name, func(t *testing.T) {
+			testkit.CheckLeaks(t)
+			d := newDiary()
+			ln, dial := open(t)
+			server := testkit.ServeOn(t, ln, testkit.Echo, d.closes(), netpoll.WithOnDisconnect(d.onDisconnect))
+			silent, leaving, staying := dial(), dial(), dial() // the first holds up nobody
+			testkit.RoundTrip(t, leaving, overflow[:300_000])
+			testkit.RoundTrip(t, staying, "x")
+			for _, c := range []net.Conn{leaving, silent} {
+				require.NoError(t, c.Close())
+				d.expect(t, "disconnect", "closed")
+			}
+
+			stopped := goShutdown(t, server)
+			testkit.ExpectClosed(t, staying)
+			_ = staying.Close()
+			require.NoError(t, testkit.Await(t, stopped))
+		})
+	}
+}
+
+func TestConnectionWithoutADescriptor(t *testing.T) {
+	testkit.CheckLeaks(t)
+	ln, dial := memoryListener(t)
+	connected := make(chan netpoll.Connection, 1)
+	testkit.ServeOn(t, ln, nil, netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
+		connected <- c
+		return nil
+	}))
+	peer := dial()
+	c := testkit.Await(t, connected)
+	assert.Equal(t, -1, c.(netpoll.Conn).Fd())
+	assert.ErrorIs(t, c.(interface{ Detach() error }).Detach(), netpoll.ErrUnsupported)
+	assert.NoError(t, c.SetIdleTimeout(time.Minute))
+	assert.Equal(t, peer.LocalAddr(), c.RemoteAddr())
+
+	require.NoError(t, errors.Join(c.SetReadTimeout(briefly), c.SetWriteTimeout(briefly)))
+	requireNetTimeout(t, testkit.Await(t, goRead(c)), netpoll.ErrReadTimeout)
+	pend(t, c.Writer(), "kept")
+	requireNetTimeout(t, c.Writer().Flush(), netpoll.ErrWriteTimeout)
+
+	require.NoError(t, c.SetWriteTimeout(0))
+	flushed := testkit.Go(c.Writer().Flush)
+	testkit.Expect(t, peer, "kept")
+	require.NoError(t, testkit.Await(t, flushed))
+
+	flushed = goOverflow(c)
+	testkit.Quiet(t, flushed, "return of Flush")
+	require.NoError(t, c.Close())
+	assert.ErrorIs(t, testkit.Await(t, flushed), netpoll.ErrConnClosed)
+}
+
+// A meteredConn exposes every method of the socket inside it, SyscallConn and
+// package net's private writev included, yet all traffic must pass through it.
+type meteredConn struct {
+	*net.TCPConn
+	read, written, closes *atomic.Int64
+}
+
+func (c meteredConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	c.read.Add(int64(n))
+	return n, err
+}
+
+func (c meteredConn) Write(p []byte) (int, error) {
+	c.written.Add(int64(len(p)))
+	return c.TCPConn.Write(p)
+}
+
+func (c meteredConn) Close() error {
+	c.closes.Add(1)
+	return c.TCPConn.Close()
+}
+
+func (meteredConn) RemoteAddr() net.Addr { return &net.UnixAddr{Name: "behind a proxy"} }
+
+type meteredListener struct {
+	*net.TCPListener
+	read, written, closes atomic.Int64
+}
+
+func (l *meteredListener) Accept() (net.Conn, error) {
+	c, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	return meteredConn{c, &l.read, &l.written, &l.closes}, nil
+}
+
+func TestServeNeverBypassesAWrapper(t *testing.T) {
+	testkit.CheckLeaks(t)
+	ln := &meteredListener{TCPListener: testkit.ListenNet(t, "tcp").(*net.TCPListener)}
+	c, peer := servedPair(t, ln, nil)
+	assert.Equal(t, "behind a proxy", c.RemoteAddr().String())
+	testkit.Send(t, peer, "in")
+	testkit.Expect(t, c, "in")
+	pend(t, c.Writer(), "ot")
+	require.NoError(t, errors.Join(c.Writer().WriteDirect([]byte("u"), 1), c.Writer().Flush()))
+	testkit.Expect(t, peer, "out")
+	require.NoError(t, c.Close())
+	testkit.ExpectClosed(t, peer)
+	require.NoError(t, peer.Close())
+
+	testkit.Eventually(t, func() bool { return ln.closes.Load() == 1 }, "the wrapper's Close")
+	assert.EqualValues(t, 2, ln.read.Load())
+	assert.EqualValues(t, 3, ln.written.Load())
+}
+
+func TestServeOutlastsEmptyAndTemporaryAccepts(t *testing.T) {
+	testkit.CheckLeaks(t)
+	testkit.CaptureLogs(t)
+	inner := testkit.ListenNet(t, "tcp")
+	hiccups := []error{nil, nil, &net.OpError{Op: "accept", Err: os.ErrDeadlineExceeded}}
+	server := testkit.ServeOn(t, acceptFuncListener{inner, func() (_ net.Conn, err error) {
+		if len(hiccups) == 0 {
+			return inner.Accept()
+		}
+		err, hiccups = hiccups[0], hiccups[1:]
+		return nil, err
+	}}, testkit.Echo)
+	testkit.RoundTrip(t, testkit.DialNet(t, server.Addr), "x")
+}
+
+func TestServeReportsABrokenListener(t *testing.T) {
+	testkit.CheckLeaks(t)
+	server := testkit.ServeOn(t, acceptFuncListener{testkit.ListenNet(t, "tcp"), func() (net.Conn, error) {
+		return nil, io.ErrUnexpectedEOF
+	}}, testkit.Echo)
+	assert.ErrorIs(t, testkit.Await(t, server.Served), io.ErrUnexpectedEOF)
+}
