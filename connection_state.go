@@ -183,7 +183,8 @@ func (c *connection) graceEnd() instant {
 	if c.opts.Load().loop.outOfTime.Load() {
 		return t
 	}
-	return t.add(time.Second - time.Duration(t.millis()-c.born)*time.Millisecond)
+	age := time.Duration(t.millis()-c.born) * time.Millisecond
+	return t.add(time.Second + time.Millisecond - age) // both times were rounded down
 }
 
 // interest returns what the poller is to report. It never includes a condition

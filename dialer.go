@@ -176,6 +176,18 @@ type TCPConnection struct{ connection }
 // A UnixConnection is a dialled unix-socket [Connection].
 type UnixConnection struct{ connection }
 
+// Reader returns the connection itself.
+func (c *TCPConnection) Reader() Reader { return c }
+
+// Writer returns the connection itself.
+func (c *TCPConnection) Writer() Writer { return c }
+
+// Reader returns the connection itself.
+func (c *UnixConnection) Reader() Reader { return c }
+
+// Writer returns the connection itself.
+func (c *UnixConnection) Writer() Writer { return c }
+
 // IsHealthyForReuse reports whether a pool can hand c out again: it is open, no
 // write is waiting, and no byte, FIN or error has arrived, even one that the poller
 // has yet to see. It consumes nothing and does not wait for the network.

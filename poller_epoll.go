@@ -1,4 +1,4 @@
-//go:build linux && !netpoll_portable
+//go:build linux && !netpoll_portable && !netpoll_kqueue
 
 package netpoll
 
