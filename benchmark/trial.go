@@ -132,7 +132,7 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	var begin child.Command
 	if b.profiles != "" && c.name == ours.name && t.err == nil {
 		t.err = os.MkdirAll(b.profiles, 0o755)
-		begin.StartProfile = filepath.Join(b.profiles, fmt.Sprintf("%s-%d.pprof", r.name, round+1))
+		begin.StartProfile = filepath.Join(b.profiles, fmt.Sprintf("%s.%d.pprof", r.name, round+1))
 	}
 	before := subject.ask(begin)
 	s.cpu, s.loadCPU = -subject.cpu(), -other.cpu()
@@ -142,7 +142,8 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	s.resident = subject.memory("Rss")
 	s.growth += subject.memory("Anonymous")
 	s.kernelGrowth += t.procBytes("/proc/meminfo", "Slab")
-	after := subject.ask(child.Command{StopProfile: true})
+	after := subject.ask(child.Command{})
+	subject.ask(child.Command{StopProfile: true})
 	s.spec, s.mallocs, s.goroutines = spec, after.Mallocs-before.Mallocs, after.Goroutines
 	return s, nil
 }
