@@ -29,7 +29,7 @@ type bar struct {
 
 // drawCharts writes those of speed.svg, memory.svg and scale.svg for which there are results.
 func drawCharts(dir string, rows []row, all results) error {
-	speed := chart{title: "Speed", subtitle: "Advantage over upstream (cloudwego/netpoll); longer is better"}
+	speed := chart{title: "Speed", subtitle: "Advantage over upstream (cloudwego/netpoll); longer is better; bars are cut off at 3x"}
 	memory := chart{title: "Memory", subtitle: "Resident memory of the server; shorter is better", ownScales: true}
 	scale := chart{title: "Scale", subtitle: "Requests/s of 100 busy connections beside idle ones; longer is better"}
 	for _, r := range rows {
@@ -52,7 +52,7 @@ func drawCharts(dir string, rows []row, all results) error {
 				name := figure.contestant
 				ratio := all.advantage(r, name, upstream.name)
 				if !math.IsNaN(ratio) && (name == ours.name || name == upstream.name || name == all.bestPeer(r)) {
-					ratios = append(ratios, bar{name, formatRatio(ratio), ratio})
+					ratios = append(ratios, bar{name, formatRatio(ratio), min(ratio, 3)})
 				}
 			}
 			speed.add(r.name, ratios)
