@@ -15,6 +15,9 @@ import (
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
+// pastPeersWindow fits the send buffer, but a peer that does not read cannot acknowledge it.
+const pastPeersWindow = 256 * kiB
+
 // A lingerer is a connection that was closed with output unacknowledged.
 type lingerer struct {
 	server      *watchedServer
@@ -40,7 +43,7 @@ func awaitDescriptors(t *testing.T, n int) {
 
 func TestFlushedReplyOutlivesClose(t *testing.T) {
 	testkit.CheckLeaks(t)
-	reply := testkit.Pattern(256 * kiB) // more than the peer's window, less than the send buffer
+	reply := testkit.Pattern(pastPeersWindow)
 	s := serveWatched(t, func(_ context.Context, c netpoll.Connection) error {
 		assert.NoError(t, flushBytes(c, reply))
 		return c.Close()
@@ -135,7 +138,7 @@ func TestCloseDoesNotLingerWithoutNeed(t *testing.T) {
 			testkit.Expect(t, c, "pong")
 		},
 		"the peer has sent FIN": func(t *testing.T, c netpoll.Connection, peer net.Conn) {
-			writeUntilBlocked(t, c)
+			testkit.Send(t, c, make([]byte, pastPeersWindow))
 			testkit.CloseWrite(t, peer)
 			awaitInactive(t, c)
 		},

@@ -39,6 +39,12 @@ func failNext(t *testing.T, kind sys.Call, n int64, errno syscall.Errno) (awaitA
 }
 
 func TestChaosWithPassingFaults(t *testing.T) {
+	// A kernel that gives EAGAIN sends a new edge later, and an injected one does
+	// not. That rules out accept, and recv in edge-triggered mode.
+	mayBlockFalsely := []sys.Call{sys.CallSend}
+	if !testkit.Edge {
+		mayBlockFalsely = append(mayBlockFalsely, sys.CallRecv)
+	}
 	for name, fault := range map[string]struct {
 		calls []sys.Call
 		err   error // nil shortens the call
@@ -47,7 +53,7 @@ func TestChaosWithPassingFaults(t *testing.T) {
 		"short reads":     {[]sys.Call{sys.CallRecv}, nil},
 		"EINTR":           {[]sys.Call{sys.CallRecv, sys.CallSend, sys.CallAccept, sys.CallPollWait}, syscall.EINTR},
 		"ENOBUFS on send": {[]sys.Call{sys.CallSend}, syscall.ENOBUFS},
-		"spurious EAGAIN": {[]sys.Call{sys.CallRecv, sys.CallSend, sys.CallAccept}, syscall.EAGAIN},
+		"spurious EAGAIN": {mayBlockFalsely, syscall.EAGAIN},
 	} {
 		fault := fault
 		t.Run(name, func(t *testing.T) {

@@ -142,6 +142,10 @@ func TestIdleConnectionsUseNoCPU(t *testing.T) {
 		blocked, _ := dialled(t)
 		writeInBackground(blocked, make([]byte, pastKernelBuffers))
 
+		lingering, _ := dialled(t)
+		writeUntilBlocked(t, lingering)
+		require.NoError(t, lingering.Close())
+
 		full := serveWatched(t, testkit.Echo, netpoll.WithMaxConnections(1))
 		_, admitted := full.connect(t)
 		testkit.RoundTrip(t, admitted, "x")

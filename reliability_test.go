@@ -148,13 +148,11 @@ func writeUntilBlocked(t *testing.T, c net.Conn) (sent []byte) {
 		require.NoError(t, c.SetWriteDeadline(time.Now().Add(testkit.Moment)))
 		n, err := c.Write(data)
 		sent = append(sent, data[:n]...)
-		if err != nil && n == 0 && len(sent) > 0 {
-			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-			require.NoError(t, c.SetWriteDeadline(time.Time{}))
-			return sent
-		}
 		if err != nil {
 			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		}
+		if n == 0 && len(sent) > 0 {
+			return sent
 		}
 	}
 }
