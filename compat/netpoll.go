@@ -35,32 +35,74 @@ const (
 	Random                 = netpoll.Random
 )
 
-// Types of [github.com/netpoll/netpoll].
-type (
-	CloseCallback    = netpoll.CloseCallback
-	Config           = netpoll.Config
-	Conn             = netpoll.Conn
-	Connection       = netpoll.Connection
-	Dialer           = netpoll.Dialer
-	EventLoop        = netpoll.EventLoop
-	Feature          = netpoll.Feature
-	LinkBuffer       = netpoll.LinkBuffer
-	Listener         = netpoll.Listener
-	LoadBalance      = netpoll.LoadBalance
-	OnConnect        = netpoll.OnConnect
-	OnDisconnect     = netpoll.OnDisconnect
-	OnPrepare        = netpoll.OnPrepare
-	OnRequest        = netpoll.OnRequest
-	Option           = netpoll.Option
-	ReadWriter       = netpoll.ReadWriter
-	Reader           = netpoll.Reader
-	TCPAddr          = netpoll.TCPAddr
-	TCPConnection    = netpoll.TCPConnection
-	UnixAddr         = netpoll.UnixAddr
-	UnixConnection   = netpoll.UnixConnection
-	UnsafeLinkBuffer = netpoll.UnsafeLinkBuffer
-	Writer           = netpoll.Writer
-)
+// CloseCallback is [netpoll.CloseCallback].
+type CloseCallback = netpoll.CloseCallback
+
+// Config is [netpoll.Config].
+type Config = netpoll.Config
+
+// Conn is [netpoll.Conn].
+type Conn = netpoll.Conn
+
+// Connection is [netpoll.Connection].
+type Connection = netpoll.Connection
+
+// Dialer is [netpoll.Dialer].
+type Dialer = netpoll.Dialer
+
+// EventLoop is [netpoll.EventLoop].
+type EventLoop = netpoll.EventLoop
+
+// Feature is [netpoll.Feature].
+type Feature = netpoll.Feature
+
+// LinkBuffer is [netpoll.LinkBuffer].
+type LinkBuffer = netpoll.LinkBuffer
+
+// Listener is [netpoll.Listener].
+type Listener = netpoll.Listener
+
+// LoadBalance is [netpoll.LoadBalance].
+type LoadBalance = netpoll.LoadBalance
+
+// OnConnect is [netpoll.OnConnect].
+type OnConnect = netpoll.OnConnect
+
+// OnDisconnect is [netpoll.OnDisconnect].
+type OnDisconnect = netpoll.OnDisconnect
+
+// OnPrepare is [netpoll.OnPrepare].
+type OnPrepare = netpoll.OnPrepare
+
+// OnRequest is [netpoll.OnRequest].
+type OnRequest = netpoll.OnRequest
+
+// Option is [netpoll.Option].
+type Option = netpoll.Option
+
+// ReadWriter is [netpoll.ReadWriter].
+type ReadWriter = netpoll.ReadWriter
+
+// Reader is [netpoll.Reader].
+type Reader = netpoll.Reader
+
+// TCPAddr is [netpoll.TCPAddr].
+type TCPAddr = netpoll.TCPAddr
+
+// TCPConnection is [netpoll.TCPConnection].
+type TCPConnection = netpoll.TCPConnection
+
+// UnixAddr is [netpoll.UnixAddr].
+type UnixAddr = netpoll.UnixAddr
+
+// UnixConnection is [netpoll.UnixConnection].
+type UnixConnection = netpoll.UnixConnection
+
+// UnsafeLinkBuffer is [netpoll.UnsafeLinkBuffer].
+type UnsafeLinkBuffer = netpoll.UnsafeLinkBuffer
+
+// Writer is [netpoll.Writer].
+type Writer = netpoll.Writer
 
 // Exception calls [netpoll.Exception].
 func Exception(err error, suffix string) error { return netpoll.Exception(err, suffix) }
@@ -77,8 +119,14 @@ func NewWriter(w io.Writer) Writer { return netpoll.NewWriter(w) }
 // NewReadWriter calls [netpoll.NewReadWriter].
 func NewReadWriter(rw io.ReadWriter) ReadWriter { return netpoll.NewReadWriter(rw) }
 
-// NewIOReader calls [netpoll.NewIOReader].
-func NewIOReader(r Reader) io.Reader { return netpoll.NewIOReader(r) }
+// NewIOReader is [netpoll.NewIOReader], except that it serves only what r has
+// buffered, even if r comes from [NewReader]. Hertz's mock connection relies on that.
+func NewIOReader(r Reader) io.Reader {
+	if _, ok := r.(io.Reader); !ok {
+		r = struct{ Reader }{r} // hides the way to r's source
+	}
+	return netpoll.NewIOReader(r)
+}
 
 // NewIOWriter calls [netpoll.NewIOWriter].
 func NewIOWriter(w Writer) io.Writer { return netpoll.NewIOWriter(w) }

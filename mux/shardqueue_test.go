@@ -220,7 +220,7 @@ func TestFailureClosesTheConnection(t *testing.T) {
 			q := mux.NewShardQueue(1, conn)
 			dropped := func() (netpoll.Writer, bool) {
 				t.Error("a getter ran after the failure")
-				return nil, true
+				return message("x")()
 			}
 			closed := make(chan error, 1)
 			conn.onClose = func() { // on the queue's own worker

@@ -11,11 +11,11 @@ import (
 // Only callers read either.
 var ShardSize = mux.ShardSize
 
-// Types of [github.com/netpoll/netpoll/mux].
-type (
-	ShardQueue   = mux.ShardQueue
-	WriterGetter = mux.WriterGetter
-)
+// ShardQueue is [mux.ShardQueue].
+type ShardQueue = mux.ShardQueue
+
+// WriterGetter is [mux.WriterGetter].
+type WriterGetter = mux.WriterGetter
 
 // NewShardQueue calls [mux.NewShardQueue].
 func NewShardQueue(size int, conn netpoll.Connection) *ShardQueue {
