@@ -83,7 +83,7 @@ func TestSlowHandlerSlowsTheSender(t *testing.T) {
 		return r.Release()
 	})
 	sendAndHangUp(t, testkit.DialNet(t, s.Addr), make([]byte, 8*miB))
-	testkit.Await(t, s.causes)
+	s.awaitClose(t)
 	assert.Equal(t, 8*miB, total)
 	assert.Less(t, most, miB+overshoot)
 }

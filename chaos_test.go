@@ -192,8 +192,8 @@ func (d dice) take(r netpoll.Reader, n int) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer slice.Release()
-		return slice.ReadBinary(n)
+		p, err := slice.ReadBinary(n)
+		return p, errors.Join(err, slice.Release())
 	}
 }
 

@@ -160,7 +160,7 @@ func TestLoansOutliveTheirConnection(t *testing.T) {
 				})
 				peer := testkit.DialNet(t, s.Addr)
 				testkit.Send(t, peer, data)
-				testkit.Await(t, s.causes)
+				s.awaitClose(t)
 				testkit.ExpectClosed(t, peer)
 				scribble()
 				testkit.SameBytes(t, data, look())
@@ -241,7 +241,7 @@ func TestNothingDependsOnAFinalizer(t *testing.T) {
 			c, peer := s.connect(t)
 			testkit.RoundTrip(t, peer, "x")
 			end(c, peer)
-			testkit.Await(t, s.causes)
+			s.awaitClose(t)
 		}
 		testkit.RoundTrip(t, testkit.Dial(t, s.Addr), "x") // left to Shutdown
 	})

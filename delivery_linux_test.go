@@ -32,7 +32,7 @@ func startLingering(t *testing.T) lingerer {
 	c, peer := s.connect(t)
 	l := lingerer{server: s, peer: peer, sent: writeUntilBlocked(t, c), descriptors: testkit.Descriptors()}
 	require.NoError(t, c.Close())
-	testkit.Await(t, s.causes) // neither Close nor its callbacks wait for the peer
+	s.awaitClose(t) // neither Close nor its callbacks wait for the peer
 	return l
 }
 
@@ -50,7 +50,7 @@ func TestFlushedReplyOutlivesClose(t *testing.T) {
 	})
 	_, peer := s.connect(t)
 	testkit.Send(t, peer, "request")
-	testkit.Await(t, s.causes)
+	s.awaitClose(t)
 	testkit.Send(t, peer, "a pipelined request, to which a closed socket would answer with a reset")
 	time.Sleep(testkit.Moment)
 	expectRest(t, peer, reply)

@@ -58,7 +58,7 @@ func TestBytesSentDuringOnConnectReachTheHandler(t *testing.T) {
 	sendAndHangUp(t, peer, data)
 	awaitInactive(t, c)
 	open()
-	testkit.Await(t, s.causes)
+	s.awaitClose(t)
 	testkit.SameBytes(t, data, received)
 }
 

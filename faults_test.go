@@ -151,7 +151,7 @@ func TestFailedInterestChangeNeverHangs(t *testing.T) {
 		n := testkit.Await(t, testkit.Go(func() int { n, _ := io.ReadFull(c, echo); return n }))
 		testkit.SameBytes(t, data[:n], echo[:n])
 		require.True(t, n == len(data) || left.Load() <= 0, "cut short with no fault")
-		testkit.Await(t, sent)
+		_ = testkit.Await(t, sent) // it must end, in whichever way
 		require.NoError(t, c.Close())
 		sys.Inject(nil)
 	}

@@ -2,12 +2,11 @@ package netpoll_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
-	"os"
 	"runtime"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -77,8 +76,7 @@ func replyWith(c netpoll.Connection, n int) error {
 	if err != nil {
 		return err
 	}
-	defer c.Reader().Release()
-	return flushBytes(c, p)
+	return errors.Join(flushBytes(c, p), c.Reader().Release())
 }
 
 func flushBytes(c netpoll.Connection, p []byte) error {
@@ -124,6 +122,12 @@ func (s *watchedServer) connect(t *testing.T) (c netpoll.Connection, peer net.Co
 	return testkit.Await(t, s.opened), peer
 }
 
+// awaitClose waits for the next close callback.
+func (s *watchedServer) awaitClose(t *testing.T) {
+	t.Helper()
+	require.Error(t, testkit.Await(t, s.causes), "a closed connection has a cause")
+}
+
 // beginShutdown delivers Shutdown's result. It returns once Serve has.
 func beginShutdown(t *testing.T, s *testkit.Server) <-chan error {
 	t.Helper()
@@ -138,23 +142,6 @@ func writeInBackground(w io.Writer, p []byte) <-chan error {
 		_, err := w.Write(p)
 		return err
 	})
-}
-
-// writeUntilBlocked writes to a peer that does not read, and returns what the kernel took.
-func writeUntilBlocked(t *testing.T, c net.Conn) (sent []byte) {
-	t.Helper()
-	data := testkit.Pattern(64 * kiB)
-	for {
-		require.NoError(t, c.SetWriteDeadline(time.Now().Add(testkit.Moment)))
-		n, err := c.Write(data)
-		sent = append(sent, data[:n]...)
-		if err != nil {
-			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-		}
-		if n == 0 && len(sent) > 0 {
-			return sent
-		}
-	}
 }
 
 // expectRest checks that r delivers want and then FIN.
