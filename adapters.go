@@ -39,7 +39,10 @@ func NewIOReader(r Reader) io.Reader {
 // NewIOWriter returns w if it is an io.Writer. Otherwise each Write copies its
 // argument to w and flushes.
 func NewIOWriter(w Writer) io.Writer {
-	if w, ok := w.(io.Writer); ok {
+	switch w := w.(type) {
+	case gatherer: // whose WriteString would never be flushed
+		return w.self()
+	case io.Writer:
 		return w
 	}
 	return ioWriter{w}

@@ -98,6 +98,7 @@ type extras struct {
 	inputErr           error   // what ended the input, unless that was a clean close
 	outputErr          error
 	delivery           delivery
+	holds              int // calls of Hold that are not yet released
 	discarded          int
 
 	// The handler's, while it runs.
@@ -210,8 +211,8 @@ func (c *connection) more() *extras {
 // Reader returns the connection itself.
 func (c *connection) Reader() Reader { return c }
 
-// Writer returns the connection itself.
-func (c *connection) Writer() Writer { return c }
+// Writer returns the connection's zero-copy writing side.
+func (c *connection) Writer() Writer { return gatherer{c} }
 
 // IsActive is false once either side has closed the connection.
 func (c *connection) IsActive() bool { return !c.state.has(closed | peerClosed) }

@@ -22,7 +22,8 @@ func stallLimit() time.Duration {
 
 // Close closes the connection and wakes the calls that are waiting on it. Output
 // that was flushed is still delivered, and pending output is dropped. If a
-// callback is running, teardown follows when it returns; Close does not wait.
+// callback is running, teardown follows when it returns, and Close does not wait;
+// otherwise Close runs the close callbacks itself, so hold no lock that they take.
 // It may be called from anywhere, any number of times, and returns nil.
 func (c *connection) Close() error {
 	c.push()
@@ -49,6 +50,26 @@ func (c *connection) Detach() error {
 	c.markClosed(&errClosedLocally)
 	c.state.set(closedLocally | broken) // broken, so that it does not linger
 	return nil
+}
+
+// Hold keeps c open for a reply that another goroutine will write. Until release
+// is called, c counts as busy: the peer's half-close, Shutdown and the max idle
+// time all wait, as they do for a running handler. Close does not. Call Hold in
+// OnRequest, and release exactly once.
+func Hold(c Connection) (release func()) {
+	core := coreOf(c)
+	if core == nil {
+		return func() {}
+	}
+	core.mu.Lock()
+	core.more().holds++
+	core.mu.Unlock()
+	return func() {
+		core.touch()
+		core.mu.Lock()
+		core.more().holds--
+		core.unlock()
+	}
 }
 
 // CloseCause returns why c was closed, or nil if it is open or not this

@@ -180,6 +180,7 @@ func (c *connection) waitForInput(expiry instant) error {
 // madeRoom resumes a paused connection if it can.
 func (c *connection) madeRoom() {
 	if c.state.has(paused) {
+		c.touch() // the silence is of our making
 		c.mu.Lock()
 		c.unlock()
 	}

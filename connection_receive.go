@@ -71,7 +71,9 @@ func (c *connection) room() int {
 		return 0
 	}
 	target := max(opts.readLimit, c.awaited())
-	if s&(dialled|flushing) == dialled|flushing { // the peer may not read until we do
+	// A stuck Flush's peer may not read until we do. And with OnConnect over and no
+	// handler, perhaps nobody will consume, yet teardown waits for the input's end.
+	if s&flushStuck != 0 || (s&(peerClosed|running) == peerClosed && opts.onConnect != nil && opts.onRequest == nil) {
 		target = max(target, opts.maxMessage)
 	}
 	buffered := c.Len()
@@ -154,7 +156,7 @@ func (c *connection) expectLike(n int) {
 // dropInputChain gives up the last block of an empty buffer. Only the reader may call it.
 func (c *connection) dropInputChain() {
 	if c.tail != nil && c.Len() == 0 {
-		if c.tail.Len < int(c.readHint)/2 {
+		if hint := int(c.readHint); len(c.tail.Buf) >= hint && c.tail.Len < hint/2 {
 			c.readHint /= 2
 		}
 		c.tail = nil

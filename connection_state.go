@@ -52,11 +52,12 @@ const (
 	inputEnded // and everything that it sent has been read
 
 	// Output.
-	flushing     // a Flush has had to wait, and has not returned
-	writing      // the same for a Flush or any other write
+	writing      // a write has had to wait, and has not returned
+	flushStuck   // and it is a Flush on a dialled connection, which has waited for a while
 	awaitingRoom // the poller is to report when the transport is writable
 	becameRoom   // and it has
 	broken       // a write has failed, or the peer has reset: none can succeed
+	outputEnded  // CloseWrite has been called
 
 	// Ending.
 	draining      // the server is shutting down
@@ -153,11 +154,12 @@ func (c *connection) reasonToClose(opts *options) *error {
 	if size := c.need - c.in.read.Load(); size > int64(opts.maxMessage) {
 		return newCause(tooLarge(size, opts.maxMessage))
 	}
-	if s&(notifying|writing) != 0 {
+	x := c.extras.Load()
+	if s&(notifying|writing) != 0 || (x != nil && x.holds > 0) {
 		return nil
 	}
 	if s&inputEnded != 0 && (opts.onRequest != nil || opts.onConnect != nil) {
-		if x := c.extras.Load(); x != nil && x.inputErr != nil {
+		if x != nil && x.inputErr != nil {
 			return &x.inputErr
 		}
 		return &io.EOF
@@ -209,29 +211,33 @@ func (c *connection) interest() (want readiness) {
 	return want
 }
 
-// handle is how readiness reaches a connection.
+// handle is how readiness reaches a connection from its poller.
 func (c *connection) handle(what readiness, b *batch) {
 	c.mu.Lock()
-	if what&writable != 0 {
-		c.roomToSend()
-	}
-	if what&readable != 0 {
-		b.bytes += c.receive()
-	}
-	if what&hungUp != 0 {
-		c.markPeerClosed()
-	}
+	b.bytes += c.react(what)
 	todo := c.advance()
 	c.mu.Unlock()
 	b.tasks = c.tasksFor(todo, b.tasks)
 }
 
-// notice is handle for a caller that is not a poller.
+// notice is handle for any other caller.
 func (c *connection) notice(what readiness) {
-	var b batch
-	if c.handle(what, &b); len(b.tasks) > 0 {
-		c.reactor.workers.Submit(b.tasks...)
+	c.mu.Lock()
+	c.react(what)
+	c.unlock()
+}
+
+func (c *connection) react(what readiness) (received int) {
+	if what&writable != 0 {
+		c.roomToSend()
 	}
+	if what&readable != 0 {
+		received = c.receive()
+	}
+	if what&hungUp != 0 {
+		c.markPeerClosed()
+	}
+	return received
 }
 
 // unlock advances the connection, releases mu and starts what was granted.

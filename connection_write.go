@@ -3,11 +3,12 @@ package netpoll
 import (
 	"errors"
 	"syscall"
+	"time"
 )
 
 // writable says why no write can succeed, if that is so.
 func (c *connection) writable(during string) error {
-	if !c.state.has(closed | broken) {
+	if !c.state.has(closed | broken | outputEnded) {
 		return nil
 	}
 	return c.lockedClosedError(during)
@@ -25,6 +26,8 @@ func (c *connection) closedError(during string) error {
 		return closedBy(ErrConnClosed, during, errClosedLocally)
 	case s&closed != 0:
 		return closedBy(ErrConnClosed, during, *c.cause)
+	case s&broken == 0:
+		return closedBy(ErrConnClosed, during, syscall.EPIPE)
 	}
 	return closedBy(ErrConnClosed, during, c.more().outputErr)
 }
@@ -58,13 +61,33 @@ func (c *connection) WriteBinary(b []byte) (n int, err error) {
 	return len(b), nil
 }
 
-// WriteString is WriteBinary for a string.
-func (c *connection) WriteString(s string) (n int, err error) { return c.WriteBinary(readOnlyBytes(s)) }
+// WriteString is Write for a string, since io.WriteString and others call it on
+// any net.Conn that has it, and never flush. If bytes are pending it joins them
+// instead, as it always does through [Connection.Writer].
+func (c *connection) WriteString(s string) (n int, err error) {
+	c.writeMu.Lock()
+	gathering := c.out.pending > 0
+	c.writeMu.Unlock()
+	if gathering {
+		return c.WriteBinary(readOnlyBytes(s))
+	}
+	return c.Write(readOnlyBytes(s))
+}
 
-// WriteByte adds one pending byte.
+// WriteByte is WriteString for one byte.
 func (c *connection) WriteByte(b byte) (err error) {
-	if err = c.writable("when write byte"); err == nil {
-		c.out.extend(1)[0] = b
+	_, err = c.WriteString(string([]byte{b}))
+	return err
+}
+
+// A gatherer is a connection as a [Writer]: nothing is sent before Flush.
+type gatherer struct{ *connection }
+
+func (g gatherer) WriteString(s string) (n int, err error) { return g.WriteBinary(readOnlyBytes(s)) }
+
+func (g gatherer) WriteByte(b byte) (err error) {
+	if err = g.writable("when write byte"); err == nil {
+		g.out.extend(1)[0] = b
 	}
 	return err
 }
@@ -101,7 +124,7 @@ func (c *connection) Flush() (err error) {
 	}
 	// With another request buffered, another reply is likely to follow at once.
 	more := c.state.load()&(running|connecting|holdsBack) == running|holdsBack && c.Len() > 0 && !c.out.appended
-	if _, err = c.transmit(more, flushing); err != nil {
+	if _, err = c.transmit(more, true); err != nil {
 		c.keepUnsent()
 	}
 	c.writeMu.Unlock()
@@ -120,7 +143,7 @@ func (c *connection) Write(p []byte) (int, error) {
 	if len(p) > 0 {
 		c.out.alias(p)
 	}
-	left, err := c.transmit(false, 0)
+	left, err := c.transmit(false, false)
 	if err == nil {
 		return len(p), nil
 	}
@@ -150,29 +173,41 @@ func (c *connection) readyToWrite() error {
 func (c *connection) CloseWrite() error {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
-	if err := c.writable("when close write"); err != nil {
-		return err
+	if c.state.has(closed | broken) {
+		return c.lockedClosedError("when close write")
 	}
-	if _, err := c.transmit(false, 0); err != nil {
+	if _, err := c.transmit(false, false); err != nil {
 		c.keepUnsent()
 		return err
 	}
 	if err := c.transport.closeWrite(); err != nil {
 		return closedBy(ErrConnClosed, "when close write", err)
 	}
-	_, err := c.transmit(false, 0) // a transport may have queued something to mark the end
+	c.mu.Lock()
+	c.state.set(outputEnded)
+	c.mu.Unlock()
+	_, err := c.transmit(false, false) // a transport may have queued something to mark the end
 	return err
 }
 
+// CloseWrite ends c's output after the pending bytes, so that the peer reads
+// io.EOF. It gives [ErrUnsupported] if c is not this package's.
+func CloseWrite(c Connection) error {
+	if core := coreOf(c); core != nil {
+		return core.CloseWrite()
+	}
+	return Exception(ErrUnsupported, "CloseWrite on this connection")
+}
+
 // transmit sends all the output. If it fails, it returns how many bytes are left.
-func (c *connection) transmit(more bool, kind flags) (left int, err error) {
+func (c *connection) transmit(more, isFlush bool) (left int, err error) {
 	c.out.pending, c.out.committed, c.out.appended = 0, 0, false
 	if c.out.head == nil {
 		c.push()
 	} else if !more {
 		c.forgetHeld()
 	}
-	w := writeWait{kind: kind}
+	w := writeWait{isFlush: isFlush}
 	for err == nil {
 		var n int
 		n, err = c.transport.send(c.out.head, c.out.sent, more)
@@ -208,11 +243,13 @@ func (c *connection) keepUnsent() {
 	c.out.commitCopy()
 }
 
+// stuckAfter tells a Flush that the peer holds up from one that is merely in progress.
+const stuckAfter = 10 * time.Millisecond
+
 // A writeWait is the waiting that one write has to do.
 type writeWait struct {
-	kind   flags // flushing, or nothing
-	begun  bool
-	expiry instant
+	isFlush       bool
+	since, expiry instant
 }
 
 // retry takes a transport's error, and returns nil once it is worth sending again.
@@ -221,15 +258,20 @@ func (w *writeWait) retry(c *connection, err error) error {
 	c.mu.Lock()
 	defer c.unlock()
 	if err != errWouldBlock {
-		c.markBroken(err)
+		if !c.state.has(closed) { // or teardown's own FIN may be the cause, and lingering must go on
+			c.markBroken(err)
+		}
 		return c.closedError("when flush")
 	}
-	if !w.begun {
-		w.begun, w.expiry = true, expiry(&c.writeTimeout)
-		c.state.set(writing | w.kind)
+	if w.since == 0 {
+		w.since, w.expiry = now(), expiry(&c.writeTimeout)
+		c.state.set(writing)
 	}
 	for x.delivery.since = 0; ; c.wait(&x.writable) {
 		s, limit := c.state.load(), limitOf(&x.writeDeadline, w.expiry)
+		if w.isFlush && s&(dialled|flushStuck) == dialled && c.due(w.since.add(stuckAfter)) {
+			c.state.set(flushStuck)
+		}
 		if s&(closed|broken|becameRoom|peerClosed) == peerClosed && limit == 0 {
 			if left, _ := c.transport.undelivered(false); !c.progressing(left, stallLimit()) {
 				c.markBroken(errPeerStalled)
@@ -239,6 +281,7 @@ func (w *writeWait) retry(c *connection, err error) error {
 		case c.state.has(closed | broken):
 			return c.closedError("when flush")
 		case c.due(limit):
+			c.state.set(awaitingRoom) // for what the transport has taken and not passed on
 			return c.timedOut(ErrWriteTimeout)
 		case s&becameRoom != 0:
 			c.state.clear(becameRoom)
@@ -249,9 +292,9 @@ func (w *writeWait) retry(c *connection, err error) error {
 }
 
 func (w *writeWait) end(c *connection) {
-	if w.begun {
+	if w.since != 0 {
 		c.mu.Lock()
-		c.state.clear(writing | flushing)
+		c.state.clear(writing | flushStuck)
 		c.unlock()
 	}
 }

@@ -10,6 +10,9 @@ import (
 // ReadFrom sends the pending output and then all of r, which makes io.Copy
 // efficient: a file goes by sendfile, and another Connection as in WriteTo.
 func (c *connection) ReadFrom(r io.Reader) (total int64, err error) {
+	if _, err := c.Write(nil); err != nil {
+		return 0, err
+	}
 	if source, ok := ourOwn(r); ok {
 		return source.WriteTo(c)
 	}

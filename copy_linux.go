@@ -53,7 +53,7 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 	if err := c.readyToWrite(); err != nil {
 		return 0, err
 	}
-	if _, err := c.transmit(false, 0); err != nil {
+	if _, err := c.transmit(false, false); err != nil {
 		c.keepUnsent()
 		return 0, err
 	}
@@ -126,6 +126,7 @@ func (c *connection) bypass(on bool) {
 		c.state.set(bypassed)
 	} else {
 		c.state.clear(bypassed)
+		c.state.set(unread)
 	}
 	c.unlock()
 }

@@ -36,6 +36,9 @@ func (dialer) DialTimeout(network, address string, timeout time.Duration) (net.C
 // Dial connects to a TCP or unix address in any form that net.Dial takes, and
 // fails as that does. The result is a [*TCPConnection] or a [*UnixConnection].
 // ctx bounds the dial and any TLS handshake, and has no effect afterwards.
+//
+// The caller must close the connection, unless it gives it an OnRequest or
+// OnConnect callback: then, as on a server, it is torn down after the peer closes.
 func Dial(ctx context.Context, network, address string, opts ...Option) (Connection, error) {
 	return dial(ctx, &net.Dialer{}, network, address, opts)
 }
@@ -90,6 +93,7 @@ func DialUnix(network string, laddr, raddr *UnixAddr) (*UnixConnection, error) {
 
 // NewFDConnection adopts a connected descriptor: it makes it non-blocking, and
 // closes it at teardown unless it is 0, 1 or 2. Both addresses are nil.
+// If it fails, the descriptor stays the caller's.
 func NewFDConnection(fd int) (Connection, error) {
 	r, err := pollers.pick()
 	if err != nil {
@@ -103,6 +107,9 @@ func NewFDConnection(fd int) (Connection, error) {
 	c.init(r, t, &defaultOptions, traits|dialled)
 	if err := c.open(context.Background()); err != nil {
 		return nil, err
+	}
+	if fd > 2 {
+		t.own(fd)
 	}
 	return c, nil
 }
@@ -153,7 +160,7 @@ func openDialled(ctx context.Context, socket socketConn, network string, opts op
 	if err != nil {
 		return nil, dialError(network, errors.Join(err, socket.Close()))
 	}
-	t, traits, err := adopt(socket)
+	t, traits, err := adopt(socket, network)
 	if err != nil {
 		return nil, dialError(network, err)
 	}
@@ -179,14 +186,8 @@ type UnixConnection struct{ connection }
 // Reader returns the connection itself.
 func (c *TCPConnection) Reader() Reader { return c }
 
-// Writer returns the connection itself.
-func (c *TCPConnection) Writer() Writer { return c }
-
 // Reader returns the connection itself.
 func (c *UnixConnection) Reader() Reader { return c }
-
-// Writer returns the connection itself.
-func (c *UnixConnection) Writer() Writer { return c }
 
 // IsHealthyForReuse reports whether a pool can hand c out again: it is open, no
 // write is waiting, and no byte, FIN or error has arrived, even one that the poller

@@ -80,13 +80,13 @@ func (l *eventLoop) Serve(ln net.Listener) error {
 
 func (l *eventLoop) acceptAll(ln *listener) error {
 	var pause backoff
-	for l.takeSeat(ln) {
+	for l.takeSeat(ln.closed) {
 		l.freeSeat() // an idle listener must not keep it from a busy one
 		c, err := ln.source.accept(l.opts)
 		switch {
 		case c != nil:
 			pause.delay = 0
-			l.takeSeat(ln)
+			l.takeSeat(l.stop)
 			l.open(c)
 		case errors.Is(err, net.ErrClosed) || ln.isClosed():
 			return nil
@@ -112,15 +112,15 @@ func (l *eventLoop) open(c *connection) {
 	}
 }
 
-// takeSeat waits until there is room for a connection, or ln is closed.
-func (l *eventLoop) takeSeat(ln *listener) bool {
+// takeSeat waits until there is room for a connection, or cancel is closed.
+func (l *eventLoop) takeSeat(cancel <-chan struct{}) bool {
 	if l.seats == nil {
 		return true
 	}
 	select {
 	case l.seats <- struct{}{}:
 		return true
-	case <-ln.closed:
+	case <-cancel:
 		return false
 	}
 }

@@ -153,7 +153,7 @@ type listener struct {
 // listenerFor never looks inside a wrapper: its Accept may limit, decrypt or parse.
 func listenerFor(origin net.Listener) (*listener, error) {
 	var (
-		from source = streamSource{origin}
+		from source = &streamSource{ln: origin}
 		err  error
 	)
 	switch origin := origin.(type) {

@@ -18,7 +18,8 @@ import (
 type socketKind uint8
 
 const (
-	tcpSocket socketKind = iota
+	tcpSocket      socketKind = iota
+	datagramSocket            // an empty read is a message, and not the end
 	otherSocket
 	notSocket // a pipe or a terminal
 )
@@ -35,7 +36,7 @@ type netFD struct {
 	refs     atomic.Int32 // the flags below, and a count of the calls in progress
 	kind     socketKind
 	edge     bool
-	stdio    bool // adopted standard input, output or error, which stay open
+	borrowed bool // the descriptor is not ours to close
 	watching readiness
 }
 
@@ -63,7 +64,7 @@ func (f *netFD) acquire() bool {
 }
 
 func (f *netFD) release() {
-	if f.refs.Add(-fdRef) == fdClosed && !f.stdio {
+	if f.refs.Add(-fdRef) == fdClosed && !f.borrowed {
 		_ = unix.Close(int(f.number)) // the number is free whatever the result
 	}
 }
@@ -105,7 +106,7 @@ func (f *netFD) recv(p []byte) (int, error) {
 		return 0, errWouldBlock
 	case err != nil:
 		return 0, os.NewSyscallError("read", err)
-	case n == 0:
+	case n == 0 && f.kind != datagramSocket:
 		return 0, io.EOF
 	case n < len(p) && !f.edge: // if that was not all, the poller says so again
 		return n, errWouldBlock

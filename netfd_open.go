@@ -105,7 +105,7 @@ func (l *listenFD) fd() int { return descriptorOf(l.file) }
 func (l *listenFD) close()  { _ = l.file.Close() }
 
 // adopt takes over a socket that package net has dialled, and closes conn.
-func adopt(conn socketConn) (transport, flags, error) {
+func adopt(conn socketConn, network string) (transport, flags, error) {
 	defer conn.Close() //nolint:errcheck // the duplicate keeps the socket open
 	fd, err := dup(conn)
 	if err != nil {
@@ -114,13 +114,15 @@ func adopt(conn socketConn) (transport, flags, error) {
 	f, kind := new(netFD), otherSocket
 	if _, ok := conn.(*net.TCPConn); ok {
 		kind = tcpSocket
+	} else if network == "unixgram" {
+		kind = datagramSocket
 	}
 	f.init(fd, kind, &addresses{conn.LocalAddr(), conn.RemoteAddr()})
 	return f, f.traits(), nil
 }
 
-// adoptNumber takes over a descriptor. If it fails, that stays the caller's.
-func adoptNumber(fd int) (transport, flags, error) {
+// adoptNumber prepares to take over a descriptor, which stays the caller's until own.
+func adoptNumber(fd int) (*netFD, flags, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return nil, 0, os.NewSyscallError("fstat", err)
@@ -132,7 +134,9 @@ func adoptNumber(fd int) (transport, flags, error) {
 		if _, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY); err == nil {
 			kind = tcpSocket
 		} else if style, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); style != unix.SOCK_STREAM {
-			traits = packets
+			if traits = packets; style == unix.SOCK_DGRAM {
+				kind = datagramSocket
+			}
 		}
 	case unix.S_IFIFO, unix.S_IFCHR:
 	default:
@@ -141,14 +145,17 @@ func adoptNumber(fd int) (transport, flags, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, 0, os.NewSyscallError("fcntl", err)
 	}
-	if f.stdio = fd <= unix.Stderr; !f.stdio {
-		unix.CloseOnExec(fd)
-	}
+	f.borrowed = true
 	if kind == tcpSocket {
 		_ = sys.Push(fd) // turns Nagle's delay off
 	}
 	f.init(fd, kind, new(addresses))
 	return f, traits | f.traits(), nil
+}
+
+func (f *netFD) own(fd int) {
+	unix.CloseOnExec(fd)
+	f.borrowed = false
 }
 
 func (f *netFD) traits() flags {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -158,5 +159,6 @@ func WithReadBufferLimit(n int) Option {
 // consumes nothing closes the connection, with [ErrMessageTooLarge]. The default
 // is 1 GiB for calls that are given a length, and 64 MiB for the rest.
 func WithMaxMessageSize(n int) Option {
+	n = min(n, math.MaxInt/2+1) // so that a position plus a size cannot overflow
 	return Option{func(o *options) { o.maxMessage, o.waitLimit = n, n }}
 }

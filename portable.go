@@ -19,19 +19,19 @@ func newReactor() (*reactor, error) { return &reactor{poller: new(poller)}, nil 
 func socketSource(origin net.Listener) (source, error) {
 	file, err := dupFile(origin)
 	if errors.Is(err, errors.ErrUnsupported) { // Windows cannot duplicate it
-		return streamSource{origin}, nil
+		return &streamSource{ln: origin, prompt: true}, nil
 	}
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // the listener has a duplicate of its own
 	duplicate, err := net.FileListener(file)
-	return streamSource{duplicate}, err
+	return &streamSource{ln: duplicate, prompt: true}, err
 }
 
-func adopt(conn socketConn) (transport, flags, error) { return newStream(conn), 0, nil }
+func adopt(conn socketConn, _ string) (transport, flags, error) { return newStream(conn), 0, nil }
 
-func adoptNumber(fd int) (transport, flags, error) {
+func adoptNumber(fd int) (*stream, flags, error) {
 	// Work on a duplicate, as fd must stay the caller's if this fails.
 	duplicate, err := sys.Dup(uintptr(fd))
 	if err != nil {
@@ -45,8 +45,7 @@ func adoptNumber(fd int) (transport, flags, error) {
 	}
 	s := newStream(conn)
 	s.addrs = func() *addresses { return new(addresses) }
-	if fd > 2 {
-		s.adopted = os.NewFile(uintptr(fd), "socket")
-	}
 	return s, traitsOf(conn.LocalAddr()), nil
 }
+
+func (s *stream) own(fd int) { s.adopted = os.NewFile(uintptr(fd), "socket") }

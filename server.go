@@ -38,17 +38,25 @@ func (s *server) serve(socket io.Closer, loop func() error) error {
 	}
 	// The loop has its own goroutine, so that a callback stuck in it cannot hold Serve.
 	result := make(chan error, 1)
-	go func() {
-		var err error
-		defer func() { result <- err }()
-		err = loop()
-	}()
+	go keepRunning(loop, result)
 	select {
 	case err := <-result:
 		return err
 	case <-s.stop:
 		return nil
 	}
+}
+
+// keepRunning starts loop again if a callback ends its goroutine with runtime.Goexit.
+func keepRunning(loop func() error, result chan<- error) {
+	returned := false
+	defer func() {
+		if !returned {
+			go keepRunning(loop, result)
+		}
+	}()
+	result <- loop()
+	returned = true
 }
 
 func (s *server) stopping() bool { return isClosed(s.stop) }

@@ -14,13 +14,21 @@ import (
 )
 
 // A streamSource serves any net.Listener through its Accept.
-type streamSource struct{ ln net.Listener }
+type streamSource struct {
+	ln net.Listener
+	// If Close is known to end Accept promptly, close waits for the calls in
+	// progress, so that Shutdown cannot miss a connection that one has just got.
+	prompt    bool
+	accepting sync.RWMutex
+}
 
-func (s streamSource) accept(opts *options) (*connection, error) {
+func (s *streamSource) accept(opts *options) (*connection, error) {
 	r, err := pollers.pick()
 	if err != nil {
 		return nil, err
 	}
+	s.accepting.RLock()
+	defer s.accepting.RUnlock()
 	conn, err := s.ln.Accept()
 	if conn == nil || err != nil {
 		return nil, err
@@ -33,14 +41,19 @@ func (s streamSource) accept(opts *options) (*connection, error) {
 	return c, nil
 }
 
-func (s streamSource) fd() int {
+func (s *streamSource) fd() int {
 	if socket, ok := s.ln.(syscall.Conn); ok {
 		return descriptorOf(socket)
 	}
 	return -1
 }
 
-func (s streamSource) close() { _ = s.ln.Close() }
+func (s *streamSource) close() {
+	if _ = s.ln.Close(); s.prompt {
+		s.accepting.Lock()
+		defer s.accepting.Unlock()
+	}
+}
 
 // A stream is the transport over a net.Conn. Goroutines make its blocking calls
 // and report to the connection as a poller would: one reads for as long as it
@@ -57,7 +70,9 @@ type stream struct {
 	input    []byte // read and not yet taken
 	inputErr error
 	taken    sync.Cond
-	inFlight int // the size of the write in progress
+	inFlight int          // the size of the write in progress
+	output   *block.Block // and its bytes
+	write    func()       // writeOutput, made once to save an allocation per write
 	wrote    bool
 	shutNext bool // closeWrite awaits that write
 	shut     bool
@@ -69,7 +84,7 @@ type closeWriter interface{ CloseWrite() error }
 
 func newStream(conn net.Conn) *stream {
 	s := &stream{conn: conn}
-	s.taken.L = &s.mu
+	s.taken.L, s.write = &s.mu, s.writeOutput
 	s.addrs = sync.OnceValue(func() *addresses { return &addresses{conn.LocalAddr(), conn.RemoteAddr()} })
 	return s
 }
@@ -152,21 +167,25 @@ func (s *stream) send(head *block.Block, offset int, _ bool) (int, error) {
 		return 0, errWouldBlock
 	case head == nil:
 		return 0, nil
+	case s.shut:
+		return 0, syscall.EPIPE
 	}
 	// A copy, because the write goes on after a timeout, when the caller's memory is its own again.
-	b := gather(head, offset, maxPacket)
-	s.inFlight, s.wrote = b.Len, true
-	go s.complete(func() error {
-		defer b.Release()
-		_, err := s.conn.Write(b.Bytes())
-		return err
-	})
+	s.output = gather(head, offset, maxPacket)
+	s.inFlight, s.wrote = s.output.Len, true
+	go s.write()
 	return s.inFlight, errWouldBlock
 }
 
-// complete makes a blocking call on the writing side, and reports that it is over.
-func (s *stream) complete(call func() error) {
-	err := call()
+func (s *stream) writeOutput() {
+	_, err := s.conn.Write(s.output.Bytes())
+	s.output.Release()
+	s.output = nil
+	s.complete(err)
+}
+
+// complete reports that a blocking call on the writing side is over.
+func (s *stream) complete(err error) {
 	s.mu.Lock()
 	s.inFlight, s.sendErr = 0, err
 	if s.shutNext && err == nil {
@@ -190,7 +209,7 @@ func (s *stream) closeWrite() error {
 
 func (s *stream) startShut() {
 	s.shutNext, s.shut, s.inFlight = false, true, 1
-	go s.complete(s.conn.(closeWriter).CloseWrite)
+	go func() { s.complete(s.conn.(closeWriter).CloseWrite()) }()
 }
 
 func (s *stream) undelivered(inputEnded bool) (n int, known bool) {

@@ -18,7 +18,8 @@ import (
 // it, everything works on plain text, and an idle connection holds no goroutine.
 //
 // A server's config needs a certificate. For [Dial] it may be nil, and an empty
-// ServerName is taken from the address.
+// ServerName is taken from the address. A ClientSessionCache's Put is called
+// while input is read, so it must not block.
 func WithTLS(config *tls.Config) Option {
 	if config == nil {
 		config = new(tls.Config)

@@ -36,9 +36,15 @@ func (all results) median(r row, name string) float64 {
 	return median(all.values(r, name, r.figure.of))
 }
 
-// advantage is NaN if either contestant was not measured.
+// advantage compares two contestants round by round, since a shared machine changes speed between
+// rounds, and returns the median. It is NaN if either was not measured.
 func (all results) advantage(r row, name, over string) float64 {
-	return r.figure.advantage(all.median(r, name), all.median(r, over))
+	these, those := all.values(r, name, r.figure.of), all.values(r, over, r.figure.of)
+	var ratios []float64
+	for round := range min(len(these), len(those)) {
+		ratios = append(ratios, r.figure.advantage(these[round], those[round]))
+	}
+	return median(ratios)
 }
 
 func (all results) measured(r row) []string {
