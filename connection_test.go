@@ -96,7 +96,7 @@ func goOverflow(c netpoll.Connection) <-chan error {
 	})
 }
 
-func TestConnectionIsItsOwnReaderAndWriter(t *testing.T) {
+func TestConnectionMethodSet(t *testing.T) {
 	eachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
 		require.Implements(t, (*interface {
 			netpoll.ReadWriter
@@ -109,10 +109,11 @@ func TestConnectionIsItsOwnReaderAndWriter(t *testing.T) {
 			CloseWrite() error
 			Detach() error
 		})(nil), c)
+		w := c.Writer()
 		for _, active := range []bool{true, false} {
 			assert.Equal(t, active, c.IsActive())
 			assertSameValue(t, c, c.Reader())
-			assertSameValue(t, c, c.Writer())
+			assertSameValue(t, w, c.Writer())
 			assert.NoError(t, c.Close())
 		}
 	})
@@ -286,6 +287,16 @@ func TestWriteTimeoutLeavesTheConnectionActive(t *testing.T) {
 	require.NoError(t, c.SetWriteTimeout(-1))
 	assert.ErrorIs(t, testkit.Await(t, goOverflow(c)), netpoll.ErrWriteTimeout)
 	assert.True(t, c.IsActive())
+}
+
+func TestFlushDuringAFlushIsRefused(t *testing.T) {
+	c, peer := checkedPair(t)
+	for i := 0; i < 4; i++ {
+		pend(t, c.Writer(), overflow)
+	}
+	testkit.Go(c.Writer().Flush)
+	testkit.Expect(t, peer, overflow[:1])
+	assert.ErrorIs(t, c.Writer().Flush(), netpoll.ErrConcurrentAccess)
 }
 
 func TestCloseWakesBlockedCalls(t *testing.T) {

@@ -80,9 +80,6 @@ func TestIsHealthyForReuseAsksTheKernel(t *testing.T) {
 
 func TestListenerFdIsTheListeningSocket(t *testing.T) {
 	testkit.CheckLeaks(t)
-	if testkit.Portable {
-		t.Skip("the portable backend need not have a descriptor")
-	}
 	original := testkit.ListenNet(t, "tcp")
 	ln, err := netpoll.ConvertListener(original)
 	require.NoError(t, err)
@@ -97,7 +94,7 @@ func TestListenerFdIsTheListeningSocket(t *testing.T) {
 
 func TestDetachHandsTheDescriptorOver(t *testing.T) {
 	if testkit.Portable {
-		t.Skip("the portable backend need not have a descriptor")
+		t.Skip("the portable backend cannot detach")
 	}
 	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		testkit.Send(t, peer, "not put back")
@@ -137,8 +134,16 @@ func TestNewFDConnection(t *testing.T) {
 	testkit.RoundTrip(t, client, overflow[:1<<20])
 	require.NoError(t, client.SetReadTimeout(briefly))
 	assert.ErrorIs(t, client.Reader().Skip(1), netpoll.ErrReadTimeout)
+}
 
-	bad, err := netpoll.NewFDConnection(-1)
-	assert.Error(t, err)
-	assert.True(t, bad == nil)
+func TestNewFDConnectionLeavesWhatItCannotAdopt(t *testing.T) {
+	testkit.CheckLeaks(t)
+	unpollable, err := os.Open(os.DevNull)
+	require.NoError(t, err)
+	for _, fd := range []int{-1, int(unpollable.Fd())} {
+		c, err := netpoll.NewFDConnection(fd)
+		assert.Error(t, err)
+		assert.True(t, c == nil)
+	}
+	assert.NoError(t, unpollable.Close())
 }

@@ -101,6 +101,17 @@ func TestAcceptedAddressesOverIPv6(t *testing.T) {
 	assert.Equal(t, peer.RemoteAddr().String(), c.LocalAddr().String())
 }
 
+func TestLocalAddrOnAWildcardListenerIsTheRealOne(t *testing.T) {
+	testkit.CheckLeaks(t)
+	ln, err := netpoll.Listen("tcp", ":0")
+	require.NoError(t, err)
+	defer ln.Close()
+	peer := testkit.DialNet(t, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: ln.Addr().(*net.TCPAddr).Port})
+	c := testkit.Accept(t, ln)
+	assert.Equal(t, peer.RemoteAddr().String(), c.LocalAddr().String())
+	assert.Equal(t, peer.LocalAddr().String(), c.RemoteAddr().String())
+}
+
 func TestDialOtherUnixSockets(t *testing.T) {
 	t.Run("unixpacket", func(t *testing.T) {
 		testkit.CheckLeaks(t)
@@ -109,6 +120,9 @@ func TestDialOtherUnixSockets(t *testing.T) {
 		assert.Equal(t, "unixpacket", c.RemoteAddr().Network())
 		testkit.RoundTrip(t, c, "x")
 		testkit.RoundTrip(t, c, overflow[:2000])
+		if runtime.GOOS == "linux" { // others refuse so long a packet
+			testkit.RoundTrip(t, c, overflow[:150_000])
+		}
 	})
 	t.Run("unixgram", func(t *testing.T) {
 		testkit.CheckLeaks(t)
@@ -125,8 +139,10 @@ func TestDialOtherUnixSockets(t *testing.T) {
 
 		testkit.Send(t, c, "out")
 		testkit.Expect(t, peer.(io.Reader), "out")
-		_, err = peer.WriteTo([]byte("in"), &local.UnixAddr)
-		require.NoError(t, err)
+		for _, datagram := range []string{"i", "", "n"} { // an empty one is not the end
+			_, err = peer.WriteTo([]byte(datagram), &local.UnixAddr)
+			require.NoError(t, err)
+		}
 		testkit.Expect(t, c, "in")
 	})
 	t.Run("abstract", func(t *testing.T) {

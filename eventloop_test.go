@@ -108,6 +108,11 @@ func TestConvertListener(t *testing.T) {
 	assert.NoError(t, ln.Close())
 	assert.NoError(t, ln.Close())
 	assert.ErrorIs(t, original.Close(), net.ErrClosed)
+
+	foreign, _ := memoryListener(t)
+	ln, err = netpoll.ConvertListener(foreign)
+	assert.Error(t, err)
+	assert.True(t, ln == nil)
 }
 
 func TestListenErrors(t *testing.T) {

@@ -3,6 +3,7 @@ package netpoll_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"math"
 	"math/big"
@@ -115,7 +116,7 @@ func TestFramesStraddleBlocksAndOutgrowTheReadLimit(t *testing.T) {
 func TestFrameSizeCountsDownAndTheRestComesBack(t *testing.T) {
 	d := newDiary()
 	c, peer := checkedPair(t, netpoll.WithFramer(byteLength))
-	require.NoError(t, c.SetOnRequest(func(ctx context.Context, c netpoll.Connection) error {
+	require.NoError(t, c.SetOnRequest(func(_ context.Context, c netpoll.Connection) error {
 		before := netpoll.FrameSize(c)
 		text, err := c.Reader().ReadString(2)
 		assert.Equal(t, before-2, netpoll.FrameSize(c))
@@ -137,6 +138,16 @@ func TestHandlerMayReadPastItsFrame(t *testing.T) {
 	d.expect(t, "head\r\n")
 	testkit.Send(t, peer, "1next\r\n2")
 	d.expect(t, "1", "next\r\n", "2")
+}
+
+func TestFramingBeginsAfterWhatOnConnectRead(t *testing.T) {
+	preface := netpoll.WithOnConnect(func(ctx context.Context, c netpoll.Connection) context.Context {
+		assert.NoError(t, c.Reader().Skip(len("preface")))
+		return ctx
+	})
+	d, _, peer := framedPair(t, byteLength, preface)
+	testkit.Send(t, peer, "preface\x01a")
+	d.expect(t, "\x01a")
 }
 
 func TestFramerIsToldWhatItHasScanned(t *testing.T) {
@@ -200,6 +211,14 @@ func TestBadFrameClosesAfterTheWholeOnesBeforeIt(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLongestFrameUnderNoLimitEndsWithItsPeer(t *testing.T) {
+	d, _, peer := framedPair(t, netpoll.LengthField{Width: 8}, netpoll.WithMaxMessageSize(math.MaxInt))
+	empty := strings.Repeat("\x00", 8)
+	testkit.Send(t, peer, binary.BigEndian.AppendUint64([]byte(empty), math.MaxInt-8))
+	require.NoError(t, peer.Close())
+	d.expect(t, empty, "closed")
 }
 
 func TestInvalidFramerIsRefused(t *testing.T) {

@@ -16,45 +16,45 @@ import (
 
 // bufferOf returns a LinkBuffer in which the pieces are readable. Long pieces
 // are aliased, so each lies in a block of its own.
-func bufferOf[T string | []byte](t testing.TB, pieces ...T) *netpoll.LinkBuffer {
-	t.Helper()
+func bufferOf[T string | []byte](tb testing.TB, pieces ...T) *netpoll.LinkBuffer {
+	tb.Helper()
 	b := netpoll.NewLinkBuffer()
 	for _, piece := range pieces {
-		pend(t, b, piece)
+		pend(tb, b, piece)
 	}
-	require.NoError(t, b.Flush())
+	require.NoError(tb, b.Flush())
 	return b
 }
 
 // pend writes data without flushing it.
-func pend[T string | []byte](t testing.TB, w netpoll.Writer, data T) {
-	t.Helper()
+func pend[T string | []byte](tb testing.TB, w netpoll.Writer, data T) {
+	tb.Helper()
 	n, err := w.WriteBinary([]byte(data))
-	require.NoError(t, err)
-	require.Equal(t, len(data), n)
+	require.NoError(tb, err)
+	require.Equal(tb, len(data), n)
 }
 
 // expectNext consumes len(want) bytes, compares them and returns the loan.
-func expectNext[T string | []byte](t testing.TB, r netpoll.Reader, want T) []byte {
-	t.Helper()
+func expectNext[T string | []byte](tb testing.TB, r netpoll.Reader, want T) []byte {
+	tb.Helper()
 	got, err := r.Next(len(want))
-	require.NoError(t, err)
-	testkit.SameBytes(t, []byte(want), got)
+	require.NoError(tb, err)
+	testkit.SameBytes(tb, []byte(want), got)
 	return got
 }
 
 // scribbleOnPool overwrites recently freed blocks, which exposes one freed too early.
-func scribbleOnPool(t testing.TB) {
-	t.Helper()
+func scribbleOnPool(tb testing.TB) {
+	tb.Helper()
 	b := netpoll.NewLinkBuffer()
 	for size := 256; size <= 128<<10; size *= 2 {
 		for i := 0; i < 4; i++ {
 			p, err := b.Malloc(size)
-			require.NoError(t, err)
+			require.NoError(tb, err)
 			clear(p)
 		}
 	}
-	require.NoError(t, b.Close())
+	require.NoError(tb, b.Close())
 }
 
 // heapAllocatedBy returns the bytes that the process allocates while f runs.

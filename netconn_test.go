@@ -35,7 +35,8 @@ func requireNetTimeout(t *testing.T, err error, sentinel syscall.Errno) {
 	t.Helper()
 	require.ErrorIs(t, err, sentinel)
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-	require.True(t, err.(net.Error).Timeout())
+	require.Implements(t, (*net.Error)(nil), err)
+	require.True(t, os.IsTimeout(err))
 }
 
 func TestReadGivesWhatIsBufferedThenBareEOF(t *testing.T) {
@@ -62,6 +63,22 @@ func TestReadReportsAReset(t *testing.T) {
 	err := testkit.Await(t, goRead(c))
 	assert.ErrorIs(t, err, socketErrno(syscall.ECONNRESET, 10054))
 	assert.NotErrorIs(t, err, io.EOF)
+}
+
+// io.WriteString and bufio find WriteString on a net.Conn, and never call Flush.
+func TestWriteStringSendsUnlessItJoinsPendingBytes(t *testing.T) {
+	c, peer := checkedPair(t)
+	_, err := io.WriteString(c, "a")
+	require.NoError(t, errors.Join(err, c.(io.ByteWriter).WriteByte('b')))
+	testkit.Expect(t, peer, "ab")
+
+	_, err = c.Writer().WriteString("c")
+	require.NoError(t, errors.Join(err, c.Writer().WriteByte('d')))
+	_, err = io.WriteString(c, "e")
+	require.NoError(t, err)
+	assert.Equal(t, 3, c.Writer().MallocLen())
+	require.NoError(t, c.Writer().Flush())
+	testkit.Expect(t, peer, "cde")
 }
 
 func TestCloseWriteLeavesReadingOpen(t *testing.T) {

@@ -64,10 +64,10 @@ func eachTLSVersion(t *testing.T, test func(t *testing.T, server, client *tls.Co
 }
 
 // tlsPair returns a served TLS connection and crypto/tls's client, which writes through wire.
-func tlsPair(t *testing.T, server, client *tls.Config, on netpoll.OnRequest, opts ...netpoll.Option) (netpoll.Connection, *tls.Conn, *shapedWire) {
+func tlsPair(t *testing.T, server, client *tls.Config, opts ...netpoll.Option) (netpoll.Connection, *tls.Conn, *shapedWire) {
 	t.Helper()
 	prepared := make(chan netpoll.Connection, 1)
-	s := testkit.Serve(t, on, append(opts, netpoll.WithTLS(server), netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
+	s := testkit.Serve(t, nil, append(opts, netpoll.WithTLS(server), netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
 		prepared <- c
 		return nil
 	}))...)
@@ -188,7 +188,7 @@ func TestTLSRecordsInAnyPackets(t *testing.T) {
 
 func TestTLSHalfARecordWaitsForTheRest(t *testing.T) {
 	eachTLSVersion(t, func(t *testing.T, server, client *tls.Config) {
-		c, peer, wire := tlsPair(t, server, client, nil, netpoll.WithReadTimeout(briefly))
+		c, peer, wire := tlsPair(t, server, client, netpoll.WithReadTimeout(briefly))
 		record := wire.record(t, peer, "text")
 		for _, part := range [][]byte{record[:3], record[3 : len(record)-1]} {
 			testkit.Send(t, wire, part)
@@ -242,6 +242,14 @@ func TestConnectionStateWithoutTLS(t *testing.T) {
 		_, ok := netpoll.ConnectionState(c)
 		assert.False(t, ok)
 	}
+}
+
+func TestConnectionStateSeesThroughEmbedding(t *testing.T) {
+	testkit.CheckLeaks(t)
+	server, client := tlsConfigs(t)
+	c, _, _ := tlsPair(t, server, client)
+	state, ok := netpoll.ConnectionState(struct{ netpoll.Connection }{c})
+	assert.True(t, ok && state.HandshakeComplete)
 }
 
 func TestTLSDialVerifiesTheServer(t *testing.T) {
@@ -344,7 +352,7 @@ func TestHandshakeTimeoutEndsWithTheHandshake(t *testing.T) {
 func TestTLSEndings(t *testing.T) {
 	eachTLSVersion(t, func(t *testing.T, server, client *tls.Config) {
 		t.Run("the peer half-closes", func(t *testing.T) {
-			c, peer, _ := tlsPair(t, server, client, nil)
+			c, peer, _ := tlsPair(t, server, client)
 			testkit.Send(t, peer, "request")
 			testkit.CloseWrite(t, peer)
 			awaitInactive(t, c)
@@ -354,14 +362,14 @@ func TestTLSEndings(t *testing.T) {
 			testkit.Expect(t, peer, "reply")
 		})
 		t.Run("we half-close", func(t *testing.T) {
-			c, peer, _ := tlsPair(t, server, client, nil)
+			c, peer, _ := tlsPair(t, server, client)
 			testkit.CloseWrite(t, c)
 			assert.Same(t, io.EOF, testkit.Await(t, goRead(peer)))
 			testkit.Send(t, peer, "reply")
 			testkit.Expect(t, c, "reply")
 		})
 		t.Run("Close sends an alert", func(t *testing.T) {
-			c, peer, wire := tlsPair(t, server, client, nil)
+			c, peer, wire := tlsPair(t, server, client)
 			testkit.Send(t, c, "x")
 			testkit.Expect(t, peer, "x")
 			require.NoError(t, c.Close())
@@ -370,7 +378,7 @@ func TestTLSEndings(t *testing.T) {
 			assert.NotEmpty(t, alert)
 		})
 		t.Run("Close wakes blocked calls", func(t *testing.T) {
-			c, _, _ := tlsPair(t, server, client, nil)
+			c, _, _ := tlsPair(t, server, client)
 			read, flushed := goRead(c), goOverflow(c)
 			testkit.Quiet(t, flushed, "return of Flush")
 			require.NoError(t, testkit.Await(t, testkit.Go(c.Close)))
@@ -382,7 +390,7 @@ func TestTLSEndings(t *testing.T) {
 			"a corrupt record": func(record []byte) []byte { record[len(record)-1]++; return record },
 		} {
 			t.Run(name+" is no clean end", func(t *testing.T) {
-				c, peer, wire := tlsPair(t, server, client, nil)
+				c, peer, wire := tlsPair(t, server, client)
 				testkit.Send(t, wire, append(wire.record(t, peer, "good"), spoil(wire.record(t, peer, "bad"))...))
 				testkit.CloseWrite(t, wire.Conn)
 				testkit.Expect(t, c, "good")
@@ -397,7 +405,7 @@ func TestTLSEndings(t *testing.T) {
 
 func TestTLSTimedOutFlushCanBeRetried(t *testing.T) {
 	eachTLSVersion(t, func(t *testing.T, server, client *tls.Config) {
-		c, peer, _ := tlsPair(t, server, client, nil, netpoll.WithWriteTimeout(briefly))
+		c, peer, _ := tlsPair(t, server, client, netpoll.WithWriteTimeout(briefly))
 		rounds := 0
 		var err error
 		for ; rounds < 4 && err == nil; rounds++ {
@@ -413,10 +421,19 @@ func TestTLSTimedOutFlushCanBeRetried(t *testing.T) {
 	})
 }
 
+func TestTLSDeliversWhatATimedOutWriteCounted(t *testing.T) {
+	eachTLSVersion(t, func(t *testing.T, server, client *tls.Config) {
+		c, peer, _ := tlsPair(t, server, client, netpoll.WithWriteTimeout(1))
+		n, err := c.Write(overflow)
+		requireNetTimeout(t, err, netpoll.ErrWriteTimeout)
+		testkit.Expect(t, peer, overflow[:n])
+	})
+}
+
 func TestTLSPausesAndResumesOnPlainText(t *testing.T) {
 	const limit = 64 << 10
 	eachTLSVersion(t, func(t *testing.T, server, client *tls.Config) {
-		c, peer, _ := tlsPair(t, server, client, nil, netpoll.WithReadBufferLimit(limit))
+		c, peer, _ := tlsPair(t, server, client, netpoll.WithReadBufferLimit(limit))
 		data := overflow[:4<<20]
 		sent := testkit.Go(func() error { _, err := peer.Write(data); return err })
 		testkit.Eventually(t, func() bool { return c.Reader().Len() >= limit }, "the buffer to fill")
@@ -447,6 +464,24 @@ func TestTLSShutdownAnswersTheRequestInFlight(t *testing.T) {
 		assert.Equal(t, "request", string(reply))
 		require.NoError(t, testkit.Await(t, stopped))
 	})
+}
+
+func TestShutdownEndsAStalledHandshake(t *testing.T) {
+	testkit.CheckLeaks(t)
+	server, client := tlsConfigs(t)
+	s := testkit.Serve(t, testkit.Echo, netpoll.WithTLS(server), netpoll.WithHandshakeTimeout(time.Hour))
+	stalled := testkit.DialNet(t, s.Addr)
+	testkit.Send(t, stalled, "\x16\x03\x01")
+	testkit.RoundTrip(t, testkit.Dial(t, s.Addr, netpoll.WithTLS(client)), "so the first was accepted too")
+	require.NoError(t, testkit.Await(t, goShutdown(t, s)))
+	testkit.ExpectClosed(t, stalled)
+}
+
+func TestTLSServerNeedsACertificate(t *testing.T) {
+	for _, config := range []*tls.Config{nil, {}} {
+		_, err := netpoll.NewEventLoop(testkit.Echo, netpoll.WithTLS(config))
+		assert.Error(t, err)
+	}
 }
 
 func TestIdleTLSConnectionsHoldNoGoroutine(t *testing.T) {

@@ -12,15 +12,15 @@ import (
 // CheckLeaks fails the test if a descriptor or goroutine created from now on
 // outlives its cleanups. Call it first. It sees the whole process, so a test
 // that calls it may have parallel subtests but cannot be parallel itself.
-func CheckLeaks(t testing.TB) {
-	t.Helper()
+func CheckLeaks(tb testing.TB) {
+	tb.Helper()
 	before := baseline()
-	t.Cleanup(func() {
-		if t.Failed() {
+	tb.Cleanup(func() {
+		if tb.Failed() {
 			return
 		}
 		if leaks := before.settle(); leaks != "" {
-			t.Errorf("leaked:\n%s", leaks)
+			tb.Errorf("leaked:\n%s", leaks)
 		}
 	})
 }

@@ -32,7 +32,7 @@ func (s *logSink) Write(p []byte) (int, error) {
 type Logs struct{ text strings.Builder }
 
 // CaptureLogs diverts the library's log from stderr until the test ends.
-func CaptureLogs(t testing.TB) *Logs {
+func CaptureLogs(tb testing.TB) *Logs {
 	logs := new(Logs)
 	sink.mu.Lock()
 	defer sink.mu.Unlock()
@@ -40,7 +40,7 @@ func CaptureLogs(t testing.TB) *Logs {
 		sink.captures = map[*Logs]struct{}{}
 	}
 	sink.captures[logs] = struct{}{}
-	t.Cleanup(func() {
+	tb.Cleanup(func() {
 		sink.mu.Lock()
 		defer sink.mu.Unlock()
 		delete(sink.captures, logs)
@@ -55,9 +55,9 @@ func (l *Logs) String() string {
 }
 
 // Await waits until the log contains text.
-func (l *Logs) Await(t testing.TB, text string) {
-	t.Helper()
+func (l *Logs) Await(tb testing.TB, text string) {
+	tb.Helper()
 	if !poll(func() bool { return strings.Contains(l.String(), text) }) {
-		t.Fatalf("the log lacks %q:\n%s", text, l)
+		tb.Fatalf("the log lacks %q:\n%s", text, l)
 	}
 }

@@ -22,34 +22,34 @@ func Go[T any](f func() T) <-chan T {
 }
 
 // Await receives from ch. Call it on the test's own goroutine.
-func Await[T any](t testing.TB, ch <-chan T) (v T) {
-	t.Helper()
+func Await[T any](tb testing.TB, ch <-chan T) (v T) {
+	tb.Helper()
 	hang := time.NewTimer(Hang)
 	defer hang.Stop()
 	select {
 	case v = <-ch:
 	case <-hang.C:
-		t.Fatalf("nothing happened for %v; goroutines:\n%s", Hang, stacks())
+		tb.Fatalf("nothing happened for %v; goroutines:\n%s", Hang, stacks())
 	}
 	return v
 }
 
 // Quiet fails the test if ch delivers within a Moment. A slow machine can hide
 // a fault from it, but cannot make it fail.
-func Quiet[T any](t testing.TB, ch <-chan T, what string) {
-	t.Helper()
+func Quiet[T any](tb testing.TB, ch <-chan T, what string) {
+	tb.Helper()
 	select {
 	case v := <-ch:
-		t.Fatalf("unexpected %s: %v", what, v)
+		tb.Fatalf("unexpected %s: %v", what, v)
 	case <-time.After(Moment):
 	}
 }
 
 // Eventually waits for a state that no event announces.
-func Eventually(t testing.TB, holds func() bool, what string) {
-	t.Helper()
+func Eventually(tb testing.TB, holds func() bool, what string) {
+	tb.Helper()
 	if !poll(holds) {
-		t.Fatalf("waited %v for: %s", Hang, what)
+		tb.Fatalf("waited %v for: %s", Hang, what)
 	}
 }
 
