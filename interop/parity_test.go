@@ -38,11 +38,16 @@ func TestCompatHasUpstreamsAPI(t *testing.T) {
 				assert.Contains(t, upstream, name)
 				delete(upstream, name)
 			}
+			if _, race := upstream["SafeLinkBuffer"]; race {
+				// Its embedded mutex and buffer are not API: a program that used them would need -race to compile.
+				upstream["SafeLinkBuffer"] = upstream["UnsafeLinkBuffer"]
+				upstream["LinkBuffer"] = upstream["UnsafeLinkBuffer"]
+			}
 			assert.ElementsMatch(t, slices.Collect(maps.Keys(upstream)), slices.Collect(maps.Keys(compat)))
 			for name, want := range upstream {
 				got := compat[name]
 				assert.Equal(t, want.shape, got.shape, name)
-				missing := slices.DeleteFunc(want.members, func(m string) bool { return slices.Contains(got.members, m) })
+				missing := slices.DeleteFunc(slices.Clone(want.members), func(m string) bool { return slices.Contains(got.members, m) })
 				assert.Empty(t, missing, name)
 			}
 		})
