@@ -99,5 +99,5 @@ func relay(dst, src netpoll.Connection) error {
 	if _, err := io.Copy(dst, src); err != nil {
 		return err
 	}
-	return dst.(interface{ CloseWrite() error }).CloseWrite()
+	return netpoll.CloseWrite(dst)
 }

@@ -41,8 +41,7 @@ func serve(addr string) error {
 	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	s := &server{methods: map[string]method{"upper": upper, "sleep": sleep}}
-	loop, err := s.newEventLoop()
+	loop, err := server{"upper": upper, "sleep": sleep}.newEventLoop()
 	if err != nil {
 		return err
 	}
@@ -56,7 +55,6 @@ func serve(addr string) error {
 		return err
 	}
 
-	s.drain()
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	return loop.Shutdown(ctx)

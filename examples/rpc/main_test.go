@@ -37,11 +37,11 @@ func TestCommandLine(t *testing.T) {
 func TestStuckCallDelaysNoOther(t *testing.T) {
 	testkit.CheckLeaks(t)
 	begun, release := make(chan struct{}), make(chan struct{})
-	s := &server{methods: map[string]method{"upper": upper, "hold": func(arg string) (string, error) {
+	s := server{"upper": upper, "hold": func(arg string) (string, error) {
 		begun <- struct{}{}
 		<-release
 		return arg, nil
-	}}}
+	}}
 	loop, err := s.newEventLoop()
 	require.NoError(t, err)
 	ln := testkit.Listen(t, "tcp")

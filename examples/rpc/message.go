@@ -46,11 +46,7 @@ func readMessage(r netpoll.Reader) (m message, err error) {
 	if err != nil {
 		return m, err
 	}
-	length := binary.BigEndian.Uint32(header)
-	if length > maxText {
-		return m, errTooLarge
-	}
 	m.id, m.failed = binary.BigEndian.Uint64(header[4:]), header[12] == 1
-	m.text, err = r.ReadString(int(length))
+	m.text, err = r.ReadString(int(binary.BigEndian.Uint32(header)))
 	return m, err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netpoll/netpoll"
 	"github.com/netpoll/netpoll/examples/internal/program"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
@@ -97,11 +98,11 @@ func TestIdleClientsHoldNoGoroutine(t *testing.T) {
 		testkit.Send(t, c, "GET / HTTP/1.1\r\nHost: chat\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
 			"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n")
 		testkit.Expect(t, c, "HTTP/1.1 101")
-		testkit.Send(t, c, "\x81") // the first byte of a frame
 	}
 	if !testkit.Portable {
 		testkit.Eventually(t, func() bool { return testkit.Goroutines() < before+clients/5 }, "the goroutines to end")
 	}
+	require.Equal(t, clients, netpoll.ReadStats().Open)
 	require.NoError(t, ln.Close())
 	require.NoError(t, testkit.Await(t, served))
 }
