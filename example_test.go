@@ -1,0 +1,231 @@
+package netpoll_test
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/netpoll/netpoll"
+)
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// startServer serves on a free loopback port until stop is called.
+func startServer(onRequest netpoll.OnRequest, opts ...netpoll.Option) (addr string, stop func()) {
+	loop, err := netpoll.NewEventLoop(onRequest, opts...)
+	check(err)
+	ln, err := netpoll.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	go func() { check(loop.Serve(ln)) }()
+	return ln.Addr().String(), func() { check(loop.Shutdown(context.Background())) }
+}
+
+// A server that answers each line, and its client.
+func Example() {
+	loop, err := netpoll.NewEventLoop(func(_ context.Context, c netpoll.Connection) error {
+		line, err := c.Reader().Until('\n')
+		if err == nil {
+			_, err = fmt.Fprintf(c, "hello, %s", line)
+		}
+		if err != nil {
+			return c.Close()
+		}
+		return c.Reader().Release()
+	})
+	check(err)
+	ln, err := netpoll.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	go func() { check(loop.Serve(ln)) }()
+
+	c, err := netpoll.Dial(context.Background(), "tcp", ln.Addr().String())
+	check(err)
+	defer c.Close()
+	_, err = c.Write([]byte("world\n"))
+	check(err)
+	reply, err := c.Reader().Until('\n')
+	check(err)
+	fmt.Printf("%s", reply)
+
+	check(loop.Shutdown(context.Background()))
+	// Output: hello, world
+}
+
+// A timeout consumes nothing, and leaves the connection usable.
+func ExampleDial() {
+	addr, stop := startServer(func(_ context.Context, c netpoll.Connection) error {
+		_, err := io.CopyN(c, c, int64(c.Reader().Len()))
+		return err
+	})
+	defer stop()
+
+	c, err := netpoll.Dial(context.Background(), "tcp", addr, netpoll.WithReadTimeout(10*time.Millisecond))
+	check(err)
+	defer c.Close()
+	_, err = c.Write([]byte("pi"))
+	check(err)
+	_, err = c.Reader().Next(4)
+	fmt.Println("timed out:", errors.Is(err, os.ErrDeadlineExceeded))
+
+	check(c.SetReadTimeout(0))
+	_, err = c.Write([]byte("ng"))
+	check(err)
+	reply, err := c.Reader().ReadString(4)
+	check(err)
+	fmt.Println(reply)
+	// Output:
+	// timed out: true
+	// ping
+}
+
+// The handler runs once for each frame, however the bytes are split.
+func ExampleWithFramer() {
+	bodies := make(chan string)
+	addr, stop := startServer(func(_ context.Context, c netpoll.Connection) error {
+		frame, err := c.Reader().Next(netpoll.FrameSize(c))
+		check(err)
+		bodies <- string(frame[2:])
+		return c.Reader().Release()
+	}, netpoll.WithFramer(netpoll.LengthField{Width: 2}))
+	defer stop()
+
+	c, err := net.Dial("tcp", addr)
+	check(err)
+	defer c.Close()
+	for _, piece := range []string{"\x00\x03one\x00\x03t", "wo"} {
+		_, err = c.Write([]byte(piece))
+		check(err)
+		fmt.Println(<-bodies)
+	}
+	// Output:
+	// one
+	// two
+}
+
+func ExampleCloseCause() {
+	causes := make(chan error)
+	addr, stop := startServer(nil,
+		netpoll.WithMaxIdleTime(10*time.Millisecond),
+		netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
+			check(c.AddCloseCallback(func(c netpoll.Connection) error {
+				causes <- netpoll.CloseCause(c)
+				return nil
+			}))
+			return context.Background()
+		}))
+	defer stop()
+
+	c, err := net.Dial("tcp", addr)
+	check(err)
+	defer c.Close()
+	fmt.Println(errors.Is(<-causes, netpoll.ErrMaxIdleTime))
+	// Output: true
+}
+
+// A handler that lasts as long as its connection finishes when Shutdown begins.
+func ExampleShuttingDown() {
+	addr, stop := startServer(nil, netpoll.WithOnConnect(func(ctx context.Context, c netpoll.Connection) context.Context {
+		defer c.Close()
+		fmt.Fprintln(c, "welcome")
+		<-netpoll.ShuttingDown(c)
+		fmt.Fprintln(c, "goodbye")
+		return ctx
+	}))
+
+	c, err := net.Dial("tcp", addr)
+	check(err)
+	defer c.Close()
+	_, err = io.CopyN(os.Stdout, c, int64(len("welcome\n")))
+	check(err)
+	stop()
+	rest, err := io.ReadAll(c)
+	check(err)
+	fmt.Printf("%s", rest)
+	// Output:
+	// welcome
+	// goodbye
+}
+
+// Package net/http runs on Listen and DialContext unchanged.
+func ExampleListen() {
+	ln, err := netpoll.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	server := &http.Server{Handler: http.NotFoundHandler()}
+	defer server.Close()
+	go func() { _ = server.Serve(ln) }() // ends with http.ErrServerClosed
+
+	client := &http.Client{Transport: &http.Transport{DialContext: netpoll.DialContext}}
+	response, err := client.Get("http://" + ln.Addr().String())
+	check(err)
+	defer response.Body.Close()
+	fmt.Println(response.Status)
+	// Output: 404 Not Found
+}
+
+// A header is reserved first, and filled in once the body's length is known.
+func ExampleLinkBuffer() {
+	buf := netpoll.NewLinkBuffer()
+	defer buf.Close()
+	header, err := buf.Malloc(2)
+	check(err)
+	_, err = buf.WriteString("hello")
+	check(err)
+	binary.BigEndian.PutUint16(header, uint16(buf.MallocLen()-len(header)))
+	check(buf.Flush())
+
+	frame, err := buf.Next(buf.Len())
+	check(err)
+	fmt.Printf("%q\n", frame)
+	// Output: "\x00\x05hello"
+}
+
+// A Slice outlives its source, so a request can go to another goroutine uncopied.
+func ExampleReader_slice() {
+	buf := netpoll.NewLinkBuffer()
+	_, err := buf.WriteString("first second")
+	check(err)
+	check(buf.Flush())
+	request, err := buf.Slice(5)
+	check(err)
+	check(buf.Close())
+
+	data, err := request.Next(request.Len())
+	check(err)
+	fmt.Printf("%s\n", data)
+	check(request.Release())
+	// Output: first
+}
+
+// The reply comes from another goroutine, after the client has half-closed.
+func ExampleHold() {
+	addr, stop := startServer(func(_ context.Context, c netpoll.Connection) error {
+		name, err := c.Reader().ReadString(netpoll.FrameSize(c))
+		check(err)
+		release := netpoll.Hold(c)
+		time.AfterFunc(10*time.Millisecond, func() {
+			defer release()
+			fmt.Fprint(c, "hello, ", name)
+		})
+		return nil
+	}, netpoll.WithFramer(netpoll.Delimiter{Bytes: []byte("\n")}))
+	defer stop()
+
+	c, err := netpoll.Dial(context.Background(), "tcp", addr)
+	check(err)
+	defer c.Close()
+	fmt.Fprintln(c, "world")
+	check(netpoll.CloseWrite(c))
+	reply, err := io.ReadAll(c)
+	check(err)
+	fmt.Printf("%s", reply)
+	// Output: hello, world
+}
