@@ -10,16 +10,21 @@ func (c *connection) Len() (length int) { return c.in.len() }
 
 // Next consumes n bytes and lends them until Release or Slice. See [Reader].
 func (c *connection) Next(n int) (p []byte, err error) {
-	if err = c.require(n); err == nil {
+	if c.in.inWindow(n) {
+		p = c.in.lend(n)
+		c.in.consume(n)
+	} else if err = c.require(n); err == nil {
 		p = c.in.next(n)
-		c.madeRoom()
 	}
+	c.madeRoom()
 	return p, err
 }
 
 // Peek is Next without consuming.
 func (c *connection) Peek(n int) (buf []byte, err error) {
-	if err = c.require(n); err == nil {
+	if c.in.inWindow(n) {
+		buf = c.in.lend(n)
+	} else if err = c.require(n); err == nil {
 		buf = c.in.peek(n)
 	}
 	return buf, err
@@ -28,7 +33,7 @@ func (c *connection) Peek(n int) (buf []byte, err error) {
 // Skip consumes n bytes.
 func (c *connection) Skip(n int) (err error) {
 	if err = c.require(n); err == nil {
-		c.in.skip(n)
+		c.in.skip(n, nil)
 		c.tidy()
 	}
 	return err
@@ -99,7 +104,7 @@ func (c *connection) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n := min(len(p), c.Len())
-	c.in.copyTo(p[:n])
+	c.in.skip(n, p[:n])
 	c.tidy()
 	return n, nil
 }
@@ -180,10 +185,14 @@ func (c *connection) waitForInput(expiry instant) error {
 // madeRoom resumes a paused connection if it can.
 func (c *connection) madeRoom() {
 	if c.state.has(paused) {
-		c.touch() // the silence is of our making
-		c.mu.Lock()
-		c.unlock()
+		c.resume()
 	}
+}
+
+func (c *connection) resume() {
+	c.touch() // the silence is of our making
+	c.mu.Lock()
+	c.unlock()
 }
 
 // tidy follows a read that lends nothing: an empty buffer keeps no block.

@@ -53,7 +53,11 @@ func newSlice(q *readQueue, n int) *LinkBuffer {
 	b := new(LinkBuffer)
 	b.out.readOnly = true
 	if n > 0 {
-		b.in.first, _ = q.cut(n)
+		first, last := q.cut(n)
+		for v := first; v != last; v = v.Next {
+			v.SealUnseen()
+		}
+		b.in.window, b.in.front, b.in.current, b.in.offset = first.Buf, first, first, first.Len
 		b.in.written.Store(int64(n))
 	}
 	return b
@@ -69,17 +73,16 @@ func (b *LinkBuffer) require(n int) error {
 	if b.in.holds(n) {
 		return nil
 	}
-	return b.tooShort(n)
-}
-
-func (b *LinkBuffer) tooShort(n int) error {
 	return fmt.Errorf("netpoll: link buffer holds %d bytes, not enough for %d", b.Len(), n)
 }
 
 // Next consumes n bytes and lends them until Release, Slice or Close.
 func (b *LinkBuffer) Next(n int) (p []byte, err error) {
 	b.mu.Lock()
-	if err = b.require(n); err == nil {
+	if b.in.inWindow(n) {
+		p = b.in.lend(n)
+		b.in.consume(n)
+	} else if err = b.require(n); err == nil {
 		p = b.in.next(n)
 	}
 	b.mu.Unlock()
@@ -89,7 +92,9 @@ func (b *LinkBuffer) Next(n int) (p []byte, err error) {
 // Peek is Next without consuming.
 func (b *LinkBuffer) Peek(n int) (p []byte, err error) {
 	b.mu.Lock()
-	if err = b.require(n); err == nil {
+	if b.in.inWindow(n) {
+		p = b.in.lend(n)
+	} else if err = b.require(n); err == nil {
 		p = b.in.peek(n)
 	}
 	b.mu.Unlock()
@@ -99,8 +104,10 @@ func (b *LinkBuffer) Peek(n int) (p []byte, err error) {
 // Skip consumes n bytes.
 func (b *LinkBuffer) Skip(n int) (err error) {
 	b.mu.Lock()
-	if err = b.require(n); err == nil {
-		b.in.skip(n)
+	if b.in.inWindow(n) {
+		b.in.consume(n)
+	} else if err = b.require(n); err == nil {
+		b.in.skip(n, nil)
 	}
 	b.mu.Unlock()
 	return err
@@ -137,8 +144,10 @@ func (b *LinkBuffer) ReadBinary(n int) (p []byte, err error) {
 // ReadByte consumes one byte.
 func (b *LinkBuffer) ReadByte() (c byte, err error) {
 	b.mu.Lock()
-	if err = b.require(1); err == nil {
+	if b.in.holds(1) {
 		c = b.in.nextByte()
+	} else {
+		err = b.require(1)
 	}
 	b.mu.Unlock()
 	return c, err
@@ -165,10 +174,10 @@ func (b *LinkBuffer) Release() (err error) {
 }
 
 func (b *LinkBuffer) release() {
-	b.in.endLoans()
 	if b.out.readOnly && b.Len() == 0 {
 		b.in.dropChain()
 	}
+	b.in.endLoans()
 }
 
 // Bytes lends all the readable bytes without consuming them.
@@ -310,9 +319,12 @@ func (b *LinkBuffer) Flush() (err error) {
 			b.in.first = out.head
 		}
 		added := out.tail.Len - out.committed
-		for ; out.head != out.tail; out.head = out.head.Next {
-			out.head.Seal()
-			added += out.head.Len
+		for seen := out.committed > 0; out.head != out.tail; out.head, seen = out.head.Next, false {
+			if added += out.head.Len; seen {
+				out.head.Seal()
+			} else {
+				out.head.SealUnseen()
+			}
 		}
 		out.committed, out.pending = out.tail.Len, 0
 		b.in.written.Add(int64(added))
@@ -326,7 +338,7 @@ func (b *LinkBuffer) Close() (err error) {
 	b.mu.Lock()
 	b.out.truncate(0)
 	b.out = writeQueue{}
-	b.in.skip(b.Len())
+	b.in.skip(b.Len(), nil)
 	b.in.dropChain()
 	b.in.endLoans()
 	b.mu.Unlock()

@@ -40,6 +40,21 @@ func (q *readQueue) len() int {
 
 func (q *readQueue) holds(n int) bool { return n <= len(q.window) || n <= q.len() }
 
+// inWindow is the quick way to learn that n is positive and can be lent as it lies.
+func (q *readQueue) inWindow(n int) bool { return uint(n-1) < uint(len(q.window)) }
+
+// lend requires inWindow(n).
+func (q *readQueue) lend(n int) []byte {
+	q.front.Lent = true
+	return q.window[:n:n]
+}
+
+// consume requires the window to hold n bytes.
+func (q *readQueue) consume(n int) {
+	q.window = q.window[n:]
+	q.read.Add(int64(n))
+}
+
 func (q *readQueue) peek(n int) []byte {
 	if n <= 0 {
 		return nil
@@ -47,8 +62,7 @@ func (q *readQueue) peek(n int) []byte {
 	if n > len(q.window) {
 		q.widen(n)
 	}
-	q.front.Lent = true
-	return q.window[:n:n]
+	return q.lend(n)
 }
 
 func (q *readQueue) next(n int) []byte {
@@ -58,26 +72,33 @@ func (q *readQueue) next(n int) []byte {
 }
 
 func (q *readQueue) nextByte() byte {
-	c := q.run(1)[0]
+	if len(q.window) == 0 {
+		q.widen(1)
+	}
+	c := q.window[0]
 	q.consume(1)
 	return c
 }
 
-func (q *readQueue) skip(n int) {
-	for n > 0 {
-		size := len(q.run(n))
-		q.consume(size)
-		n -= size
+// skip consumes n bytes, and copies them to dst as far as that has room.
+func (q *readQueue) skip(n int, dst []byte) {
+	if n <= 0 {
+		return
 	}
-}
-
-// copyTo fills p and consumes as much.
-func (q *readQueue) copyTo(p []byte) {
-	for len(p) > 0 {
-		n := copy(p, q.run(len(p)))
+	if run := q.run(n); len(run) == n {
+		copy(dst, run)
 		q.consume(n)
-		p = p[n:]
+		return
 	}
+	dst = dst[copy(dst, q.window):]
+	left := n - len(q.window)
+	q.dropJoined()
+	for left > 0 {
+		run := q.take(left)
+		dst, left = dst[copy(dst, run):], left-len(run)
+	}
+	q.front, q.window = q.current, nil
+	q.read.Add(int64(n))
 }
 
 // clone consumes n bytes into memory that the caller owns.
@@ -86,16 +107,15 @@ func (q *readQueue) clone(n int) []byte {
 		return nil
 	}
 	p := dirtmake.Bytes(n, n)
-	q.copyTo(p)
+	q.skip(n, p)
 	return p
 }
 
-// cut consumes n > 0 bytes into a chain of sealed views.
+// cut consumes n > 0 bytes into a chain of views.
 func (q *readQueue) cut(n int) (first, last *block.Block) {
 	for link := &first; n > 0; link = &last.Next {
 		run := q.run(n)
 		last = q.front.View(run)
-		last.Seal()
 		*link = last
 		q.consume(len(run))
 		n -= len(run)
@@ -174,11 +194,6 @@ func (q *readQueue) run(n int) []byte {
 	return q.window[:min(n, len(q.window))]
 }
 
-func (q *readQueue) consume(n int) {
-	q.window = q.window[n:]
-	q.read.Add(int64(n))
-}
-
 // widen makes the window at least n bytes long. It never overwrites a byte that
 // was in the window, so earlier loans stay intact.
 func (q *readQueue) widen(n int) {
@@ -224,7 +239,7 @@ func (q *readQueue) take(n int) []byte {
 
 // published returns b's share of n bytes that are known to follow offset.
 func published(b *block.Block, offset, n int) []byte {
-	if end := int(b.Sealed.Load()); end != 0 {
+	if end := b.SealedLen(); end != 0 {
 		n = min(n, end-offset)
 	}
 	return b.Buf[offset : offset+n]

@@ -31,19 +31,31 @@ type writeQueue struct {
 
 func (q *writeQueue) malloc(n int) ([]byte, error) {
 	switch {
+	case q.fits(n):
 	case n <= 0:
 		return nil, nil
 	case n > maxMalloc:
 		return nil, tooLarge(int64(n), maxMalloc)
+	default:
+		q.grow(n)
 	}
-	return q.extend(n), nil
+	return q.claim(n), nil
 }
 
 // extend adds n > 0 contiguous pending bytes.
 func (q *writeQueue) extend(n int) []byte {
-	if q.tail == nil || n > len(q.tail.Buf)-q.tail.Len {
+	if !q.fits(n) {
 		q.grow(n)
 	}
+	return q.claim(n)
+}
+
+// fits reports whether n is positive and the last block has that much room.
+func (q *writeQueue) fits(n int) bool {
+	return q.tail != nil && uint(n-1) < uint(len(q.tail.Buf)-q.tail.Len)
+}
+
+func (q *writeQueue) claim(n int) []byte {
 	b := q.tail
 	b.Len += n
 	q.pending += n
@@ -60,6 +72,8 @@ func (q *writeQueue) write(p []byte) {
 	switch {
 	case len(p) > BinaryInplaceThreshold:
 		q.alias(p)
+	case q.fits(len(p)):
+		copy(q.claim(len(p)), p)
 	case len(p) > 0:
 		copy(q.extend(len(p)), p)
 	}
@@ -77,7 +91,6 @@ func (q *writeQueue) link(head, tail *block.Block, pending int) {
 	} else {
 		q.tail.Next = head
 	}
-	tail.Unseal()
 	q.tail = tail
 	q.pending += pending
 }
@@ -118,7 +131,11 @@ func (q *writeQueue) keep(n int) error {
 	switch {
 	case n < 0 || n > q.pending:
 		return fmt.Errorf("netpoll: MallocAck of %d bytes, but %d are pending", n, q.pending)
-	case n == 0 || n < q.pending:
+	case n > 0 && n == q.pending:
+	case n > 0 && q.pending-n < q.tail.Len && !q.tail.Uncounted: // only the last block changes
+		q.tail.Shorten(q.tail.Len - (q.pending - n))
+		q.pending = n
+	default:
 		q.truncate(n)
 	}
 	return nil
@@ -134,7 +151,6 @@ func (q *writeQueue) truncate(n int) {
 	}
 	at.Next.ReleaseAll()
 	at.Next = nil
-	at.Unseal()
 	if offset < at.Len {
 		at.Shorten(offset)
 	}

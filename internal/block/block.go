@@ -14,14 +14,14 @@ import (
 // ([Get]), part of another block's ([Block.View]) or a caller's ([Alias]).
 // A block that is never released is simply collected.
 type Block struct {
+	sealed int64 // zero while Len may still grow, and Len from then on; first, to be aligned
+
 	Buf  []byte
 	Next *Block
 
 	// Len is how much of Buf is filled. Only the chain's writer may use it;
-	// a concurrent reader goes by Sealed.
+	// a concurrent reader goes by SealedLen.
 	Len int
-	// Sealed is zero while Len may still grow, and Len from then on.
-	Sealed atomic.Int64
 
 	Lent      bool // the chain's reader has handed out part of Buf
 	Uncounted bool // the chain's writer leaves these bytes out of its pending count
@@ -126,21 +126,19 @@ func (b *Block) Shorten(n int) {
 }
 
 // Seal tells a concurrent reader where the block ends.
-func (b *Block) Seal() { b.Sealed.Store(int64(b.Len)) }
+func (b *Block) Seal() { atomic.StoreInt64(&b.sealed, int64(b.Len)) }
 
-// Unseal lets Len change again. No reader may have seen the seal.
-func (b *Block) Unseal() {
-	if b.Sealed.Load() != 0 {
-		b.Sealed.Store(0)
-	}
-}
+// SealUnseen is a cheaper Seal for a block that no reader can have reached yet.
+func (b *Block) SealUnseen() { b.sealed = int64(b.Len) }
+
+// SealedLen returns Len once the block is sealed, and zero before.
+func (b *Block) SealedLen() int { return int(atomic.LoadInt64(&b.sealed)) }
 
 // Release gives the block up. Its memory is reused once every view of it is
 // released too.
 func (b *Block) Release() {
 	b.guard.released()
-	b.Next, b.Len, b.Lent, b.Uncounted = nil, 0, false, false
-	b.Unseal()
+	b.Next, b.Len, b.sealed, b.Lent, b.Uncounted = nil, 0, 0, false, false
 	if b.class != headerClass {
 		b.unshare()
 		return
