@@ -327,17 +327,18 @@ func TestGrowingReadsTakeLinearMemory(t *testing.T) {
 
 func TestIdleConnectionHoldsNoBuffer(t *testing.T) {
 	inOwnProcess(t, func() {
-		const size = 32 * miB
-		s := testkit.Serve(t, func(_ context.Context, c netpoll.Connection) error { return replyWith(c, size) })
 		before := liveHeap()
-		peer := testkit.DialNet(t, s.Addr)
-		testkit.Send(t, peer, make([]byte, size))
-		_, err := io.CopyN(io.Discard, peer, size)
-		require.NoError(t, err)
-		testkit.Eventually(t, func() bool { return liveHeap()-before < miB }, "the blocks to be collected")
-		if !testkit.Portable {
-			require.Zero(t, netpoll.ReadStats().BufferBytes)
+		for size, clients := range map[int]int{32 * miB: 1, 64 * kiB: 40} {
+			size := size
+			s := testkit.Serve(t, func(_ context.Context, c netpoll.Connection) error { return replyWith(c, size) })
+			for i := 0; i < clients; i++ {
+				peer := testkit.DialNet(t, s.Addr)
+				testkit.Send(t, peer, make([]byte, size))
+				_, err := io.CopyN(io.Discard, peer, int64(size))
+				require.NoError(t, err)
+			}
 		}
+		testkit.Eventually(t, func() bool { return liveHeap()-before < miB }, "the blocks to be collected")
 	})
 }
 

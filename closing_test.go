@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/block"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
@@ -117,13 +118,12 @@ func TestOnlyBufferedInputOutlastsClose(t *testing.T) {
 }
 
 func TestLoansOutliveTheirConnection(t *testing.T) {
-	// scribble overwrites whatever the pools hold.
+	// scribble overwrites what the pools hold for the calling goroutine. Under
+	// netpoll_debug, poison does so for all of them.
 	scribble := func() {
-		for size := 512; size <= miB; size *= 2 {
-			buf := netpoll.NewLinkBuffer()
-			for i := 0; i < 8; i++ {
-				p, _ := buf.Malloc(size)
-				clear(p)
+		for size := 64; size <= 256*kiB; size += size / 8 {
+			for i := 0; i < 4; i++ {
+				clear(block.Get(size).Buf)
 			}
 		}
 	}
@@ -155,8 +155,9 @@ func TestLoansOutliveTheirConnection(t *testing.T) {
 				testkit.CheckLeaks(t)
 				var look func() []byte
 				s := serveWatched(t, func(_ context.Context, c netpoll.Connection) error {
+					defer scribble()
 					look = borrow(c)
-					return c.Close()
+					return errors.Join(c.Close(), c.Reader().Release()) // as if from a goroutine that knows of no loan
 				})
 				peer := testkit.DialNet(t, s.Addr)
 				testkit.Send(t, peer, data)
