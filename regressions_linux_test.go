@@ -1,0 +1,75 @@
+package netpoll_test
+
+import (
+	"io"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/testkit"
+)
+
+const lateRequest = "a closed socket would answer this with a reset"
+
+func TestWriteAfterCloseWriteLosesNoOutput(t *testing.T) {
+	c, peer := checkedPair(t)
+	reply := testkit.Pattern(pastPeersWindow)
+	testkit.Send(t, c, reply)
+	testkit.CloseWrite(t, c)
+	_, err := c.Write([]byte("x"))
+	require.ErrorIs(t, err, netpoll.ErrConnClosed)
+	require.NoError(t, c.Close())
+	testkit.Send(t, peer, lateRequest)
+	expectRest(t, peer, reply)
+}
+
+func TestWriteRacingWithCloseLosesNoOutput(t *testing.T) {
+	testkit.CheckLeaks(t)
+	reply := make([]byte, pastPeersWindow)
+	for round := 0; round < 300; round++ { // few rounds put the FIN inside a Write
+		c, peer := testkit.Pair(t, "tcp")
+		testkit.Send(t, c, reply)
+		closed := make(chan error, 1)
+		sent := len(reply)
+		for i := 0; ; i++ {
+			if i == 10 {
+				go func() { closed <- c.Close() }()
+			}
+			n, err := c.Write(reply[:1])
+			if sent += n; err != nil {
+				require.ErrorIs(t, err, net.ErrClosed)
+				break
+			}
+		}
+		require.NoError(t, testkit.Await(t, closed))
+		testkit.Send(t, peer, lateRequest)
+		got, err := io.Copy(io.Discard, peer)
+		require.GreaterOrEqual(t, got, int64(sent), "the peer's read ended with %v", err)
+		require.NoError(t, peer.Close())
+	}
+}
+
+func TestInputThatArrivesDuringAFailedCopyIsRead(t *testing.T) {
+	const later = "later"
+	data := testkit.Pattern(900 * kiB) // within the read limit, and more than a unix socket takes
+	src, sender := checkedPair(t)
+	dst, receiver := testkit.Pair(t, "unix")
+	testkit.Send(t, sender, data)
+	awaitLen(t, src, len(data))
+
+	var copied int64
+	done := testkit.Go(func() (err error) {
+		copied, err = src.(io.WriterTo).WriteTo(dst)
+		return err
+	})
+	testkit.Expect(t, receiver, data[:1])
+	testkit.Send(t, sender, later)
+	testkit.Quiet(t, done, "end of the copy") // meanwhile the poller uses up the edge
+	require.NoError(t, dst.SetWriteDeadline(time.Now()))
+	require.ErrorIs(t, testkit.Await(t, done), os.ErrDeadlineExceeded)
+	testkit.Expect(t, src, string(data[copied:])+later)
+}
