@@ -40,7 +40,7 @@ func NewIOReader(r Reader) io.Reader {
 // argument to w and flushes.
 func NewIOWriter(w Writer) io.Writer {
 	switch w := w.(type) {
-	case gatherer: // whose WriteString would never be flushed
+	case *gatherer: // whose WriteString would never be flushed
 		return w.self()
 	case io.Writer:
 		return w

@@ -212,7 +212,7 @@ func (c *connection) more() *extras {
 func (c *connection) Reader() Reader { return c }
 
 // Writer returns the connection's zero-copy writing side.
-func (c *connection) Writer() Writer { return gatherer{c} }
+func (c *connection) Writer() Writer { return c.gatherer() }
 
 // IsActive is false once either side has closed the connection.
 func (c *connection) IsActive() bool { return !c.state.has(closed | peerClosed) }

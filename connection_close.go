@@ -55,7 +55,7 @@ func (c *connection) Detach() error {
 // Hold keeps c open for a reply that another goroutine will write. Until release
 // is called, c counts as busy: the peer's half-close, Shutdown and the max idle
 // time all wait, as they do for a running handler. Close does not. Call Hold in
-// OnRequest, and release exactly once.
+// OnRequest. A second call of release does nothing.
 func Hold(c Connection) (release func()) {
 	core := coreOf(c)
 	if core == nil {
@@ -64,10 +64,14 @@ func Hold(c Connection) (release func()) {
 	core.mu.Lock()
 	core.more().holds++
 	core.mu.Unlock()
+	released := false
 	return func() {
 		core.touch()
 		core.mu.Lock()
-		core.more().holds--
+		if !released {
+			released = true
+			core.more().holds--
+		}
 		core.unlock()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"syscall"
 	"time"
+	"unsafe"
 )
 
 // writable says why no write can succeed, if that is so.
@@ -81,11 +82,14 @@ func (c *connection) WriteByte(b byte) (err error) {
 }
 
 // A gatherer is a connection as a [Writer]: nothing is sent before Flush.
-type gatherer struct{ *connection }
+// It is the same memory under another type, so that calls pass through no wrapper.
+type gatherer struct{ connection }
 
-func (g gatherer) WriteString(s string) (n int, err error) { return g.WriteBinary(readOnlyBytes(s)) }
+func (c *connection) gatherer() *gatherer { return (*gatherer)(unsafe.Pointer(c)) }
 
-func (g gatherer) WriteByte(b byte) (err error) {
+func (g *gatherer) WriteString(s string) (n int, err error) { return g.WriteBinary(readOnlyBytes(s)) }
+
+func (g *gatherer) WriteByte(b byte) (err error) {
 	if err = g.writable("when write byte"); err == nil {
 		g.out.extend(1)[0] = b
 	}
@@ -281,6 +285,7 @@ func (w *writeWait) retry(c *connection, err error) error {
 		case c.state.has(closed | broken):
 			return c.closedError("when flush")
 		case c.due(limit):
+			c.state.clear(writing)
 			c.state.set(awaitingRoom) // for what the transport has taken and not passed on
 			return c.timedOut(ErrWriteTimeout)
 		case s&becameRoom != 0:

@@ -86,8 +86,11 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 		switch {
 		case c != nil:
 			pause.delay = 0
-			l.takeSeat(l.stop)
-			l.open(c)
+			if l.takeSeat(ln.closed) {
+				l.open(c)
+			} else { // Serve must return, and the connection still waits its turn
+				go func() { l.takeSeat(l.stop); l.open(c) }()
+			}
 		case errors.Is(err, net.ErrClosed) || ln.isClosed():
 			return nil
 		case err != nil && !isTransient(err):

@@ -137,7 +137,8 @@ func (q *readQueue) find(delim byte, scanned int) (n int, found bool) {
 
 // lineLength is find for a queue that fill(n) extends to n bytes.
 func (q *readQueue) lineLength(delim byte, limit int, fill func(n int) error) (int, error) {
-	for n, found := 0, false; ; {
+	for n := 0; ; {
+		var found bool
 		if n, found = q.find(delim, n); found && n <= limit {
 			return n, nil
 		}
@@ -154,10 +155,10 @@ func (q *readQueue) lineLength(delim byte, limit int, fill func(n int) error) (i
 // Growing by a factor keeps the copying in proportion to what is searched.
 func (q *readQueue) lookFurther() bool {
 	have, unread := len(q.window), q.len()
-	switch {
-	case have == unread:
+	switch have {
+	case unread:
 		return false
-	case have == 0:
+	case 0:
 		q.widen(1)
 	default:
 		q.widen(int(min(int64(unread), 4*int64(have)+256)))
@@ -212,7 +213,7 @@ func (q *readQueue) widen(n int) {
 	}
 	if q.front == q.current || cap(q.window) < n {
 		joined := block.Get(size)
-		window := append(joined.Buf[:0], q.window...)
+		window := joined.Buf[:copy(joined.Buf, q.window)]
 		q.dropJoined()
 		q.front, q.window = joined, window
 	}

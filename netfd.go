@@ -100,8 +100,15 @@ func (f *netFD) end(flags int32) {
 }
 
 func (f *netFD) recv(p []byte) (int, error) {
-	n, err := sys.Recv(int(f.number), p, f.kind != notSocket)
+	n, err := sys.Fault(sys.CallRecv, len(p))
+	if err == nil && f.kind == notSocket {
+		n, err = unix.Read(int(f.number), p[:n])
+	} else if err == nil {
+		n, err = sys.Recv(int(f.number), p[:n])
+	}
 	switch {
+	case err == unix.EINTR:
+		return 0, nil
 	case err == unix.EAGAIN:
 		return 0, errWouldBlock
 	case err != nil:
@@ -121,20 +128,29 @@ func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error
 	if !f.acquire() {
 		return 0, net.ErrClosed
 	}
-	if head.Next == nil {
-		n, err = sys.Send(int(f.number), [][]byte{head.Bytes()[offset:]}, f.kind != notSocket, more)
-	} else {
+	p := head.Bytes()[offset:]
+	switch n, err = sys.Fault(sys.CallSend, len(p)); {
+	case err != nil:
+	case f.kind == notSocket:
+		n, err = unix.Write(int(f.number), p[:n])
+	case head.Next == nil || n < len(p):
+		n, err = sys.Send(int(f.number), p[:n], more)
+	default:
 		n, err = f.sendChain(head, offset, more)
 	}
 	f.release()
 	switch err {
+	case nil:
+		return n, nil
+	case unix.EINTR:
+		return 0, nil
 	case unix.ENOBUFS, unix.ENOMEM:
 		time.Sleep(time.Millisecond) // the socket counts as writable, so only time helps
 		fallthrough
 	case unix.EAGAIN:
 		return 0, errWouldBlock
 	}
-	return n, os.NewSyscallError("write", err)
+	return 0, os.NewSyscallError("write", err)
 }
 
 // sendChain is apart from send so that only chains pay for its large frame.
@@ -143,7 +159,7 @@ func (f *netFD) sendChain(b *block.Block, offset int, more bool) (int, error) {
 	for ; b != nil && len(bufs) < cap(bufs); b, offset = b.Next, 0 {
 		bufs = append(bufs, b.Bytes()[offset:])
 	}
-	return sys.Send(int(f.number), bufs, f.kind != notSocket, more)
+	return sys.SendAll(int(f.number), bufs, more)
 }
 
 func (f *netFD) push() { _ = f.use(sys.Push) }

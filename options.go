@@ -157,7 +157,8 @@ func WithReadBufferLimit(n int) Option {
 // WithMaxMessageSize bounds the unread input that a connection will buffer for
 // one message. Past n, a Reader call fails, and a frame or a handler that
 // consumes nothing closes the connection, with [ErrMessageTooLarge]. The default
-// is 1 GiB for calls that are given a length, and 64 MiB for the rest.
+// is 1 GiB for calls that are given a length, and 64 MiB for the rest. On 32-bit
+// systems n is at most 1 GiB.
 func WithMaxMessageSize(n int) Option {
 	n = min(n, math.MaxInt/2+1) // so that a position plus a size cannot overflow
 	return Option{func(o *options) { o.maxMessage, o.waitLimit = n, n }}

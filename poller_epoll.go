@@ -6,7 +6,9 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -28,10 +30,15 @@ type poller struct {
 	err      error
 	unbroken int // events since the goroutine last slept
 
+	stirAfter atomic.Int64 // the instant from which stir may look; zero while awake
+
 	tryPoll, ringOnce func(uintptr) bool // made once, to save an allocation per call
 }
 
-const bellSlot = -1
+const (
+	bellSlot     = -1
+	stirInterval = 50 * time.Microsecond
+)
 
 func newPoller() (*poller, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -54,6 +61,7 @@ func newPoller() (*poller, error) {
 			return true
 		}
 		p.unbroken = 0
+		p.stirAfter.Store(int64(now().add(stirInterval)))
 		return false
 	}
 	p.ringOnce = func(uintptr) bool {
@@ -110,7 +118,7 @@ func (p *poller) watch(fd int, t token, was, want readiness) error {
 func (p *poller) poll(wait bool) ([]event, error) {
 	if !wait {
 		p.fetch()
-	} else if err := p.conn.Read(p.tryPoll); err != nil {
+	} else if err := p.sleepUntil(p.tryPoll); err != nil {
 		return nil, err
 	}
 	p.unbroken += len(p.events)
@@ -118,6 +126,34 @@ func (p *poller) poll(wait bool) ([]event, error) {
 		return nil, nil
 	}
 	return p.events, os.NewSyscallError("epoll_wait", p.err)
+}
+
+// sleepUntil calls done, and again whenever the epoll instance may have events.
+// It returns early, with no events, if it is stirred.
+func (p *poller) sleepUntil(done func(uintptr) bool) error {
+	p.events, p.err = p.events[:0], nil
+	err := p.conn.Read(done)
+	if p.stirAfter.Load() != 0 {
+		p.stirAfter.Store(0)
+	}
+	if err == os.ErrDeadlineExceeded {
+		return p.file.SetReadDeadline(time.Time{})
+	}
+	return err
+}
+
+// stir lets requests be read while a run of woken handlers keeps every P busy.
+// Left to the runtime they would wait for the end of it, and then all block
+// together while the Ps stand idle.
+func (p *poller) stir() {
+	after := p.stirAfter.Load()
+	if !instant(after).passed() || !p.stirAfter.CompareAndSwap(after, int64(now().add(stirInterval))) {
+		return
+	}
+	fds := [1]unix.PollFd{{Fd: int32(p.epoll), Events: unix.POLLIN}}
+	if n, _ := unix.Poll(fds[:], 0); n > 0 {
+		_ = p.file.SetReadDeadline(epoch)
+	}
 }
 
 func (p *poller) fetch() {
@@ -155,7 +191,7 @@ func (p *poller) fetch() {
 // its own sockets only when a P has nothing to run, so a reactor that is always
 // runnable would leave package net, and the other reactors, to wait 10 ms.
 func (p *poller) yield() {
-	if p.unbroken < 4*eventsPerRound || p.conn.Read(p.ringOnce) != nil {
+	if p.unbroken < 4*eventsPerRound || p.sleepUntil(p.ringOnce) != nil {
 		runtime.Gosched()
 	}
 }

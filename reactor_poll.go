@@ -20,6 +20,8 @@ var _ interface {
 	poll(wait bool) ([]event, error)
 	// yield lets other goroutines run.
 	yield()
+	// stir hurries a waiting poll along if events are ready, from any goroutine.
+	stir()
 } = (*poller)(nil)
 
 type event struct {
@@ -44,6 +46,7 @@ func newReactor() (*reactor, error) {
 		return nil, err
 	}
 	r := &reactor{poller: p}
+	r.workers.OnIdle = p.stir
 	go r.run()
 	return r, nil
 }
@@ -111,7 +114,7 @@ type pace struct {
 func (p *pace) lively() bool { return p.streak >= 4 }
 
 func (p *pace) observe(events []event, bytes int) {
-	if len(events) == 1 && events[0].token == p.last && bytes <= smallRead {
+	if len(events) == 1 && events[0].token == p.last && bytes > 0 && bytes <= smallRead {
 		p.streak = min(p.streak+1, 4)
 	} else {
 		p.last, p.streak = events[0].token, 0

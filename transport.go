@@ -15,7 +15,8 @@ var errWouldBlock = errors.New("netpoll: operation would block")
 // with close, and then does nothing or fails with net.ErrClosed.
 type transport interface {
 	// recv reads into p. It may return bytes together with errWouldBlock, which
-	// saves asking again, or with the error that ends the input.
+	// saves asking again, or with the error that ends the input. With neither
+	// bytes nor an error, it or send is to be called again.
 	// The connection's lock is held.
 	recv(p []byte) (int, error)
 

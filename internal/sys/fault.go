@@ -1,5 +1,5 @@
 // Package sys makes the socket calls. Calls that take a descriptor require it
-// to be non-blocking, retry EINTR themselves, and return bare errnos.
+// to be non-blocking, and return bare errnos.
 package sys
 
 // A Call names a place where a debug build can inject a fault.

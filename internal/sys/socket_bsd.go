@@ -19,14 +19,18 @@ const (
 
 // Only libc's wrappers are used here: darwin and openbsd refuse calls by number.
 
-func recv(fd int, p []byte) (int, error) { return unix.Read(fd, p) }
+// Recv reads from a socket.
+func Recv(fd int, p []byte) (int, error) { return unix.Read(fd, p) }
 
-func send(fd int, bufs [][]byte, _ bool) (n int, err error) {
-	if len(bufs) == 1 {
-		n, err = unix.Write(fd, bufs[0])
-	} else {
-		n, err = unix.SendmsgBuffers(fd, slices.Clone(bufs), nil, nil, 0)
-	}
+// Send writes a prefix of p.
+func Send(fd int, p []byte, _ bool) (int, error) { return sent(unix.Write(fd, p)) }
+
+// SendAll is Send for several buffers.
+func SendAll(fd int, bufs [][]byte, _ bool) (int, error) {
+	return sent(unix.SendmsgBuffers(fd, slices.Clone(bufs), nil, nil, 0)) // cloned, so that bufs stays on the stack
+}
+
+func sent(n int, err error) (int, error) {
 	if err == unix.EPROTOTYPE { // darwin's answer to a write that races with the peer's close
 		err = unix.ECONNRESET
 	}

@@ -3,6 +3,7 @@ package sys
 import (
 	"encoding/binary"
 	"net/netip"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -19,28 +20,32 @@ const (
 
 var keepAliveTimes = []int{unix.TCP_KEEPIDLE, unix.TCP_KEEPINTVL}
 
-// The calls here cannot block, so they are made raw: the scheduler need not hear of them.
+// The calls here cannot block, so they are made raw: the scheduler need not hear
+// of them. They are kept shallow, as each return after one is a mispredicted branch.
 
-func recv(fd int, p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM,
+// Recv reads from a socket.
+func Recv(fd int, p []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM,
 		uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
 	return result(n, errno)
 }
 
-func send(fd int, bufs [][]byte, more bool) (int, error) {
-	flags := uintptr(unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT)
-	if more {
-		flags |= unix.MSG_MORE
-	}
-	if len(bufs) > 1 {
-		return sendmsg(fd, bufs, flags)
-	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO,
-		uintptr(fd), uintptr(unsafe.Pointer(&bufs[0][0])), uintptr(len(bufs[0])), flags, 0, 0)
+// Send writes a prefix of p. With more set, the kernel may hold a partial segment back until [Push].
+func Send(fd int, p []byte, more bool) (int, error) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO,
+		uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), sendFlags(more), 0, 0)
 	return result(n, errno)
 }
 
-func sendmsg(fd int, bufs [][]byte, flags uintptr) (int, error) {
+func sendFlags(more bool) uintptr {
+	if more {
+		return unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT | unix.MSG_MORE
+	}
+	return unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
+}
+
+// SendAll is Send for several buffers, none of them empty.
+func SendAll(fd int, bufs [][]byte, more bool) (int, error) {
 	var iovecs [MaxBuffers]unix.Iovec
 	for i, p := range bufs {
 		iovecs[i].Base = &p[0]
@@ -48,7 +53,7 @@ func sendmsg(fd int, bufs [][]byte, flags uintptr) (int, error) {
 	}
 	msg := unix.Msghdr{Iov: &iovecs[0]}
 	msg.SetIovlen(len(bufs))
-	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), flags)
+	n, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(more))
 	return result(n, errno)
 }
 

@@ -12,48 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MaxBuffers is how many buffers one Send takes.
+// MaxBuffers is how many buffers one SendAll takes.
 const MaxBuffers = 128
-
-// Recv reads from a socket, or with read(2) from a descriptor that is not one.
-func Recv(fd int, p []byte, socket bool) (int, error) {
-	for {
-		n, err := Fault(CallRecv, len(p))
-		if err == nil && socket {
-			n, err = recv(fd, p[:n])
-		} else if err == nil {
-			n, err = unix.Read(fd, p[:n])
-		}
-		if err == nil {
-			return n, nil
-		}
-		if err != unix.EINTR {
-			return 0, err
-		}
-	}
-}
-
-// Send writes a prefix of bufs, none of which is empty, and may change the
-// list. With more set, the kernel may hold a partial segment back until [Push].
-func Send(fd int, bufs [][]byte, socket, more bool) (int, error) {
-	for {
-		n, err := Fault(CallSend, len(bufs[0]))
-		if n < len(bufs[0]) {
-			bufs[0], bufs = bufs[0][:n], bufs[:1]
-		}
-		if err == nil && socket {
-			n, err = send(fd, bufs, more)
-		} else if err == nil {
-			n, err = unix.Write(fd, bufs[0])
-		}
-		if err == nil {
-			return n, nil
-		}
-		if err != unix.EINTR {
-			return 0, err
-		}
-	}
-}
 
 // Accept returns a non-blocking, close-on-exec socket and its peer, if that has an IP address.
 func Accept(listener int) (fd int, peer Addr, err error) {

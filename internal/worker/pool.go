@@ -20,6 +20,9 @@ const idleLife = time.Second
 // time, and it summons the next when it gets there, so a batch of quick tasks
 // costs two wake-ups however long it is.
 type Pool struct {
+	// OnIdle, if set before first use, is called by a worker that has run out of tasks.
+	OnIdle func()
+
 	mu       sync.Mutex
 	queue    []Task // waiting tasks are queue[next:]
 	next     int
@@ -101,6 +104,9 @@ func (p *Pool) work() {
 			p.reaper = time.AfterFunc(idleLife, p.reap)
 		}
 		p.mu.Unlock()
+		if p.OnIdle != nil {
+			p.OnIdle()
+		}
 	}
 }
 
