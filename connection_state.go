@@ -217,7 +217,7 @@ func (c *connection) handle(what readiness, b *batch) {
 	b.bytes += c.react(what)
 	todo := c.advance()
 	c.mu.Unlock()
-	b.tasks = c.tasksFor(todo, b.tasks)
+	c.dispatch(todo, b)
 }
 
 // notice is handle for any other caller.
@@ -256,14 +256,7 @@ func (c *connection) unlockAndTearDown() {
 	}
 }
 
-func (c *connection) start(todo work) {
-	if todo == 0 {
-		return
-	}
-	if tasks := c.tasksFor(todo, make([]worker.Task, 0, 3)); len(tasks) > 0 {
-		c.reactor.workers.Submit(tasks...)
-	}
-}
+func (c *connection) start(todo work) { c.dispatch(todo, nil) }
 
 // Each kind of work is the connection under another type, which needs no allocation.
 type (
@@ -278,31 +271,38 @@ func (t *notifyTask) Run()   { (*connection)(t).notify() }
 func (t *receiveTask) Run()  { (*connection)(t).notice(readable) }
 func (t *teardownTask) Run() { (*connection)(t).teardown() }
 
-// tasksFor appends the work that is for the worker pool, and starts the rest.
-func (c *connection) tasksFor(todo work, tasks []worker.Task) []worker.Task {
+// dispatch starts the work granted, or leaves what is for the worker pool in b if that is not nil.
+func (c *connection) dispatch(todo work, b *batch) {
 	if todo&receiveWork != 0 {
-		tasks = append(tasks, (*receiveTask)(c))
+		c.submit((*receiveTask)(c), b)
 	}
 	if todo&serveWork != 0 {
-		tasks = c.userTask((*serveTask)(c), tasks)
+		c.submitUserCode((*serveTask)(c), b)
 	}
 	if todo&notifyWork != 0 {
-		tasks = c.userTask((*notifyTask)(c), tasks)
+		c.submitUserCode((*notifyTask)(c), b)
 	}
 	if todo&teardownWork != 0 {
 		if c.closeCallbacks == nil {
 			c.teardown()
 		} else {
-			tasks = c.userTask((*teardownTask)(c), tasks)
+			c.submitUserCode((*teardownTask)(c), b)
 		}
 	}
-	return tasks
 }
 
-func (c *connection) userTask(task worker.Task, tasks []worker.Task) []worker.Task {
+func (c *connection) submitUserCode(task worker.Task, b *batch) {
 	if run := runner.Custom(); run != nil {
 		run(c.ctx, task.Run)
-		return tasks
+	} else {
+		c.submit(task, b)
 	}
-	return append(tasks, task)
+}
+
+func (c *connection) submit(task worker.Task, b *batch) {
+	if b != nil {
+		b.tasks = append(b.tasks, task)
+	} else {
+		c.reactor.workers.Submit(task)
+	}
 }

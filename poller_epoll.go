@@ -133,6 +133,7 @@ func (p *poller) poll(wait bool) ([]event, error) {
 func (p *poller) sleepUntil(done func(uintptr) bool) error {
 	p.events, p.err = p.events[:0], nil
 	err := p.conn.Read(done)
+	sys.KeepPreemptive()
 	if p.stirAfter.Load() != 0 {
 		p.stirAfter.Store(0)
 	}

@@ -118,7 +118,7 @@ func (s *stream) readAll(c *connection) {
 			return
 		}
 		size := smallest
-		if n == len(buf.Buf) || n > smallRead { // more is likely to follow
+		if n == len(buf.Buf) { // more is likely to follow
 			size = max(size, readSize)
 		}
 		if size != len(buf.Buf) {
