@@ -1,0 +1,44 @@
+//go:build darwin || dragonfly || freebsd || netbsd || openbsd || (linux && netpoll_kqueue)
+
+package sys
+
+import "golang.org/x/sys/unix"
+
+// SendsBatches is whether gathering datagrams in an Outbox saves calls.
+const SendsBatches = false
+
+type (
+	receiver struct{}
+	sender   struct{}
+)
+
+func (*Inbox) prepare()   {}
+func (*Outbox) probe(int) {}
+
+// Receive returns the datagrams that are waiting, valid until the next call.
+func (in *Inbox) Receive(fd int) []Message {
+	for i := range in.messages {
+		n, from, err := unix.Recvfrom(fd, in.slot(i), 0)
+		if err != nil {
+			return in.messages[:i]
+		}
+		in.messages[i] = MessageFrom(addrOf(from).addrPort(), in.slot(i)[:n])
+	}
+	return in.messages[:]
+}
+
+func (out *Outbox) send(fd int, messages []Message) (refused int) {
+	for _, m := range messages {
+		var to unix.Sockaddr
+		if ip, port := m.Peer.Addr(), int(m.Peer.Port()); out.ipv6 {
+			to = &unix.SockaddrInet6{Addr: ip.As16(), Port: port, ZoneId: zoneOf(ip)}
+		} else {
+			to = &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
+		}
+		_, err := Fault(CallSend, len(m.Data))
+		if err != nil || unix.Sendto(fd, m.Data, 0, to) != nil {
+			refused++
+		}
+	}
+	return refused
+}
