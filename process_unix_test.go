@@ -118,23 +118,6 @@ func expectIdleCPU(t *testing.T) {
 	onSomeTry(t, "CPU use under 1%", func() bool { return cpuTimeOf(t, func() { time.Sleep(window) }) < window/100 })
 }
 
-// writeUntilBlocked writes to a peer that does not read, and returns what the kernel took.
-func writeUntilBlocked(t *testing.T, c net.Conn) (sent []byte) {
-	t.Helper()
-	data := testkit.Pattern(64 * kiB)
-	for {
-		require.NoError(t, c.SetWriteDeadline(time.Now().Add(testkit.Moment)))
-		n, err := c.Write(data)
-		sent = append(sent, data[:n]...)
-		if err != nil {
-			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-		}
-		if n == 0 && len(sent) > 0 {
-			return sent
-		}
-	}
-}
-
 func TestIdleConnectionsUseNoCPU(t *testing.T) {
 	inOwnProcess(t, func() {
 		const limit = 4 * kiB

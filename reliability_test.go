@@ -5,8 +5,10 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -142,6 +144,23 @@ func writeInBackground(w io.Writer, p []byte) <-chan error {
 		_, err := w.Write(p)
 		return err
 	})
+}
+
+// writeUntilBlocked writes to a peer that does not read, and returns what the kernel took.
+func writeUntilBlocked(t *testing.T, c net.Conn) (sent []byte) {
+	t.Helper()
+	data := testkit.Pattern(64 * kiB)
+	for {
+		require.NoError(t, c.SetWriteDeadline(time.Now().Add(testkit.Moment)))
+		n, err := c.Write(data)
+		sent = append(sent, data[:n]...)
+		if err != nil {
+			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		}
+		if n == 0 && len(sent) > 0 {
+			return sent
+		}
+	}
 }
 
 // expectRest checks that r delivers want and then FIN.
