@@ -131,4 +131,4 @@ func (p *poller) match(fetched []kqueue.Event) []event {
 func (*poller) yield() { runtime.Gosched() }
 
 // stir has nothing to do, as the kernel wakes a waiting poll itself.
-func (p *poller) stir() {}
+func (*poller) stir() {}
