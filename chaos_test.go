@@ -68,7 +68,11 @@ func runChaos(t *testing.T, seed int64) {
 	serverTLS.SessionTicketsDisabled = true // unread tickets would turn a client's Close into a reset
 	var served [chaosSessions]chaosProgress
 	var servers []*chaosServer
-	for _, network := range []string{"tcp", "unix"} {
+	networks := []string{"tcp", "unix"}
+	if runtime.GOOS == "windows" { // unix sockets may be missing, which would skip the round
+		networks = networks[:1]
+	}
+	for _, network := range networks {
 		for _, framed := range []bool{false, true} {
 			servers = append(servers,
 				startChaosServer(t, random, served[:], network, framed, nil),
