@@ -327,14 +327,19 @@ func TestGrowingReadsTakeLinearMemory(t *testing.T) {
 
 func TestIdleConnectionHoldsNoBuffer(t *testing.T) {
 	inOwnProcess(t, func() {
+		data := make([]byte, 32*miB)
+		defer runtime.KeepAlive(data)
 		before := liveHeap()
 		for size, clients := range map[int]int{32 * miB: 1, 64 * kiB: 40} {
 			size := size
-			s := testkit.Serve(t, func(_ context.Context, c netpoll.Connection) error { return replyWith(c, size) })
+			s := testkit.Serve(t, func(_ context.Context, c netpoll.Connection) error {
+				assert.NoError(t, replyWith(c, size))
+				return flushBytes(c, []byte("!")) // on Windows, package net keeps the last slice written
+			})
 			for i := 0; i < clients; i++ {
 				peer := testkit.DialNet(t, s.Addr)
-				testkit.Send(t, peer, make([]byte, size))
-				_, err := io.CopyN(io.Discard, peer, int64(size))
+				testkit.Send(t, peer, data[:size])
+				_, err := io.CopyN(io.Discard, peer, int64(size)+1)
 				require.NoError(t, err)
 			}
 		}

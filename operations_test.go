@@ -142,6 +142,7 @@ func TestCloseCausesAreToldAndCounted(t *testing.T) {
 			testkit.CloseWrite(t, peer)
 		}, []error{io.EOF}, &want.Peer},
 		{"reset", nil, func(t *testing.T, _ *watchedServer, _ netpoll.Connection, peer net.Conn) {
+			testkit.RoundTrip(t, peer, "x")
 			testkit.Reset(t, peer)
 		}, []error{socketErrno(syscall.ECONNRESET, 10054)}, &want.Error},
 		{"Shutdown", nil, func(t *testing.T, s *watchedServer, _ netpoll.Connection, peer net.Conn) {
