@@ -103,15 +103,16 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 }
 
 func (l *eventLoop) open(c *connection) {
-	open := func() {
-		if err := c.open(context.Background()); err != nil {
-			logging.Logger().Debug("netpoll: connection failed to open", "remote", c.RemoteAddr(), "error", err)
-		}
-	}
 	if l.opts.handshake != nil {
-		go open()
+		go openAccepted(c)
 	} else {
-		open()
+		openAccepted(c)
+	}
+}
+
+func openAccepted(c *connection) {
+	if err := c.open(context.Background()); err != nil {
+		logging.Logger().Debug("netpoll: connection failed to open", "remote", c.RemoteAddr(), "error", err)
 	}
 }
 

@@ -151,8 +151,7 @@ func (p *poller) stir() {
 	if !instant(after).passed() || !p.stirAfter.CompareAndSwap(after, int64(now().add(stirInterval))) {
 		return
 	}
-	fds := [1]unix.PollFd{{Fd: int32(p.epoll), Events: unix.POLLIN}}
-	if n, _ := unix.Poll(fds[:], 0); n > 0 {
+	if sys.Readable(p.epoll) {
 		_ = p.file.SetReadDeadline(epoch)
 	}
 }

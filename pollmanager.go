@@ -45,7 +45,7 @@ func (m *pollManager) start() ([]*reactor, error) {
 	count := m.count
 	if count == 0 {
 		// Reading is under half of a request's cost; the other Ps are for handlers.
-		count = (runtime.GOMAXPROCS(0) + 1) / 2
+		count = min((runtime.GOMAXPROCS(0)+1)/2, runtime.NumCPU())
 	}
 	for len(m.started) < count {
 		r, err := newReactor()

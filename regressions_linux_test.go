@@ -1,9 +1,12 @@
 package netpoll_test
 
 import (
+	"context"
 	"io"
 	"net"
 	"os"
+	"os/exec"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -72,4 +75,35 @@ func TestInputThatArrivesDuringAFailedCopyIsRead(t *testing.T) {
 	require.NoError(t, dst.SetWriteDeadline(time.Now()))
 	require.ErrorIs(t, testkit.Await(t, done), os.ErrDeadlineExceeded)
 	testkit.Expect(t, src, string(data[copied:])+later)
+}
+
+// The runtime preempts only while its monitor thread is awake, and that sleeps when the process does.
+func TestComputingHandlerIsPreemptedInAProcessThatWasIdle(t *testing.T) {
+	withOnePoller(t, 1, func() {
+		waited := make(chan time.Duration, 1)
+		s := serveWatched(t, func(ctx context.Context, c netpoll.Connection) error {
+			var ran atomic.Bool
+			go ran.Store(true) // needs the only P
+			start := time.Now()
+			for !ran.Load() {
+				continue
+			}
+			waited <- time.Since(start)
+			return consumeAll(ctx, c)
+		})
+		onSomeTry(t, "a prompt preemption", func() bool {
+			c, peer := s.connect(t)
+			defer c.Close()
+			// A shell sends the byte, as a system call of ours would wake the monitor.
+			socket, err := peer.(*net.TCPConn).File()
+			require.NoError(t, err)
+			defer socket.Close()
+			sender := exec.Command("sh", "-c", "sleep 0.1; printf x")
+			sender.Stdout = socket
+			require.NoError(t, sender.Start())
+			prompt := testkit.Await(t, waited) < 2*fairDelay
+			require.NoError(t, sender.Wait())
+			return prompt
+		})
+	})
 }

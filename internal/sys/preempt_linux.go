@@ -1,6 +1,7 @@
 package sys
 
 import (
+	"math"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -11,22 +12,35 @@ import (
 // scheduler hears of. Raw calls do not wake it, so a handler that they led to
 // could keep its P from every other goroutine for up to a minute.
 
+// monitorBound is the longest that the monitor may sleep while there is traffic.
+const monitorBound = 10 * time.Millisecond
+
+// The states of the timer that the monitor cannot sleep past.
+const (
+	timerOff = iota
+	timerSet
+	timerWanted // and is to be set again when it fires
+)
+
 var (
-	monitorDue   atomic.Bool // a timer is set, and the monitor cannot sleep past it
-	monitorTimer *time.Timer // belongs to whoever sets monitorDue
+	monitorState atomic.Int32
+	monitorTimer *time.Timer // belongs to whoever leaves timerOff
 )
 
 // KeepPreemptive has the runtime's monitor awake within 10 ms. A goroutine that
 // makes only raw calls calls it whenever it has slept. Waking the monitor is
-// dear, and this does so at most once in that time.
+// dear, so this does it once, and leaves it to a timer until traffic stops.
 func KeepPreemptive() {
-	const bound = 10 * time.Millisecond
-	if monitorDue.Load() || !monitorDue.CompareAndSwap(false, true) {
+	if monitorState.Load() == timerWanted || monitorState.Swap(timerWanted) != timerOff {
 		return
 	}
 	if monitorTimer == nil {
-		monitorTimer = time.AfterFunc(time.Hour, func() { monitorDue.Store(false) })
+		monitorTimer = time.AfterFunc(math.MaxInt64, func() {
+			if monitorState.Add(-1) == timerSet {
+				monitorTimer.Reset(monitorBound)
+			}
+		})
 	}
-	monitorTimer.Reset(bound)
+	monitorTimer.Reset(monitorBound)
 	_, _, _ = syscall.Syscall(syscall.SYS_GETPID, 0, 0, 0)
 }

@@ -37,6 +37,9 @@ func sent(n int, err error) (int, error) {
 	return n, err
 }
 
+// Close closes fd. The number is free afterwards, whatever the kernel answers.
+func Close(fd int) { _ = unix.Close(fd) }
+
 // accept does without accept4, which darwin lacks.
 func accept(listener int) (int, Addr, error) {
 	syscall.ForkLock.RLock()

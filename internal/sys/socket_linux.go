@@ -62,11 +62,37 @@ func accept(listener int) (int, Addr, error) {
 		peer unix.RawSockaddrInet6 // the kernel cuts a longer address short
 		size = uint32(unix.SizeofSockaddrInet6)
 	)
-	// Not raw: a process that shares the listener can make it blocking.
-	n, _, errno := unix.Syscall6(unix.SYS_ACCEPT4, uintptr(listener),
+	// An accept that finds nothing still builds a socket and destroys it. Asking
+	// first also keeps it from blocking if another process has changed the mode.
+	if !Readable(listener) {
+		return 0, Addr{}, unix.EAGAIN
+	}
+	KeepPreemptive()
+	n, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener),
 		uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	fd, err := result(n, errno)
 	return fd, rawAddr(&peer), err
+}
+
+// Readable reports whether a read of fd would return at once, or might.
+func Readable(fd int) bool {
+	var noWait unix.Timespec
+	watched := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return n != 0
+}
+
+// Close closes fd. The number is free afterwards, whatever the kernel answers.
+func Close(fd int) {
+	var linger unix.Linger
+	size := uint32(unix.SizeofLinger)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER,
+		uintptr(unsafe.Pointer(&linger)), uintptr(unsafe.Pointer(&size)), 0)
+	if errno != 0 || linger.Onoff != 0 { // closing may block
+		_ = unix.Close(fd)
+		return
+	}
+	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
 }
 
 func rawAddr(sa *unix.RawSockaddrInet6) Addr {
