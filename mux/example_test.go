@@ -19,7 +19,9 @@ func ExampleShardQueue() {
 		if err != nil {
 			return c.Close()
 		}
+		release := netpoll.Hold(c) // until the queue has the reply
 		go func() {
+			defer release()
 			reply := netpoll.NewLinkBuffer()
 			_, _ = reply.WriteString(request)
 			ctx.Value(queueKey{}).(*mux.ShardQueue).Add(func() (netpoll.Writer, bool) { return reply, false })

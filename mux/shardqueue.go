@@ -34,6 +34,9 @@ type WriterGetter func() (buf netpoll.Writer, isNil bool)
 // whole and in the order they were added. Messages that arrive together share
 // one Flush. An idle queue holds no goroutine.
 //
+// While messages are queued the connection is held as by [netpoll.Hold], so they
+// reach a peer that has half-closed, and Shutdown waits for them.
+//
 // If Append or Flush fails, or a getter panics, the queue closes the connection
 // and drops the getters that remain.
 type ShardQueue struct {
@@ -44,7 +47,8 @@ type ShardQueue struct {
 	mu      sync.Mutex
 	idle    sync.Cond // signalled when running becomes false
 	pending []WriterGetter
-	running bool // a worker exists; implied by len(pending) > 0
+	release func() // ends the worker's hold on the connection
+	running bool   // a worker exists; implied by len(pending) > 0
 	closed  bool
 	failed  bool
 }
@@ -71,7 +75,9 @@ func (q *ShardQueue) Add(gts ...WriterGetter) {
 	}
 	q.pending = append(q.pending, gts...)
 	start := !q.running
-	q.running = true
+	if start {
+		q.running, q.release = true, hold(q.conn)
+	}
 	q.mu.Unlock()
 	if start {
 		runner.Go(nil, q.work) //nolint:staticcheck // a Runner tells queue work by its nil context
@@ -152,12 +158,15 @@ func (q *ShardQueue) send(batch []WriterGetter) error {
 // retire gives up the worker's role if nothing is pending, and reports whether it did.
 func (q *ShardQueue) retire() bool {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if len(q.pending) > 0 {
+		q.mu.Unlock()
 		return false
 	}
+	release := q.release
 	q.running = false
 	q.idle.Broadcast()
+	q.mu.Unlock()
+	release() // last, since it may lead to teardown and so to Close
 	return true
 }
 
@@ -169,4 +178,13 @@ func (q *ShardQueue) fail() {
 	q.mu.Unlock()
 	q.retire()
 	_ = q.conn.Close()
+}
+
+// hold is [netpoll.Hold] for netpoll's own connections, which it knows by their
+// Detach method. Hold would call Reader, which another implementation may not expect.
+func hold(conn netpoll.Connection) (release func()) {
+	if _, ours := conn.(interface{ Detach() error }); ours {
+		return netpoll.Hold(conn)
+	}
+	return func() {}
 }

@@ -188,7 +188,7 @@ func TestRunnableSendersShareFlushes(t *testing.T) {
 	assert.Less(t, flushes, senders*rounds/8)
 }
 
-func TestAddDoesNotAllocate(t *testing.T) {
+func TestQueueingDoesNotAllocate(t *testing.T) {
 	conn := &foreignConn{w: foreignWriter{batches: make(chan int)}}
 	q := mux.NewShardQueue(1, conn)
 	get := func() (netpoll.Writer, bool) { return nil, false }
@@ -296,6 +296,38 @@ func TestRepliesReachAHalfClosedPeer(t *testing.T) {
 	require.NoError(t, testkit.Await(t, testkit.Go(q.Close)))
 	require.NoError(t, conn.Close())
 	assert.Equal(t, "reply", readAll(t, peer))
+}
+
+func TestQueuedRepliesDelayTeardown(t *testing.T) {
+	for _, end := range []string{"half-close", "Shutdown"} {
+		t.Run(end, func(t *testing.T) {
+			testkit.CheckLeaks(t)
+			queued, ready, tornDown := make(chan struct{}), make(chan struct{}), make(chan struct{})
+			server := testkit.Serve(t, func(_ context.Context, c netpoll.Connection) error {
+				defer close(queued)
+				_ = c.AddCloseCallback(func(netpoll.Connection) error { close(tornDown); return nil })
+				mux.NewShardQueue(1, c).Add(func() (netpoll.Writer, bool) {
+					<-ready
+					return message("reply")()
+				})
+				return c.Reader().Skip(1)
+			})
+			client := testkit.DialNet(t, server.Addr)
+			testkit.Send(t, client, "?")
+			testkit.Await(t, queued)
+			if end == "Shutdown" {
+				ctx := testkit.Context(t)
+				stopped := testkit.Go(func() error { return server.Shutdown(ctx) })
+				defer func() { assert.NoError(t, testkit.Await(t, stopped)) }()
+			} else {
+				testkit.CloseWrite(t, client)
+			}
+
+			testkit.Quiet(t, tornDown, "teardown with a reply queued")
+			close(ready)
+			assert.Equal(t, "reply", readAll(t, client))
+		})
+	}
 }
 
 func TestWorkerStartsOnTheRunner(t *testing.T) {
