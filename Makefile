@@ -6,7 +6,8 @@ TAGS    = netpoll_portable netpoll_kqueue netpoll_debug race
 
 ROWS     ?=
 SOAK     ?= 10m
-FUZZTIME ?= 30s
+# A count, because the fuzzer can report the end of a duration as a failure.
+FUZZTIME ?= 200000x
 
 .PHONY: help run test test-modes cross lint interop hertz-tests bench soak fuzz cover
 
@@ -38,7 +39,7 @@ cross: ## Vet the library and compat, and link the tests, for every other system
 		echo "cross $$target"; \
 		export GOOS=$${target%/*} GOARCH=$${target#*/} CGO_ENABLED=0; \
 		go vet ./...; \
-		go test -c -o /dev/null ./...; \
+		go test -c -o /dev/null ./... >/dev/null; \
 		go vet -C compat ./...; \
 	done
 
@@ -69,12 +70,12 @@ soak: ## Run the chaos test in six processes at once, for SOAK (10m)
 	done; done; \
 	status=0; for job in $$jobs; do wait $$job || status=1; done; exit $$status
 
-fuzz: ## Run each fuzz target for FUZZTIME (30s)
+fuzz: ## Run each fuzz target for FUZZTIME (200000x)
 	@set -e; for package in $$(go list ./...); do \
 		tests=$$(go test -list '^Fuzz' $$package); \
 		for target in $$(echo "$$tests" | grep '^Fuzz'); do \
 			echo "fuzz $$target"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x $$package; \
 		done; \
 	done
 
