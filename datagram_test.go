@@ -60,6 +60,13 @@ func datagramPair(t *testing.T, on netpoll.OnDatagram) (loop *netpoll.DatagramLo
 	return loop, dialUDP(t, loopbackIP, socket)
 }
 
+// sendDatagram can send an empty one, which Write does not on Windows with older versions of Go.
+func sendDatagram(t *testing.T, client *net.UDPConn, data []byte) {
+	t.Helper()
+	_, _, err := client.WriteMsgUDP(data, nil, nil)
+	require.NoError(t, err)
+}
+
 func nextDatagram(t *testing.T, client *net.UDPConn) string {
 	t.Helper()
 	buf := make([]byte, 1<<16)
@@ -70,7 +77,7 @@ func nextDatagram(t *testing.T, client *net.UDPConn) string {
 
 func datagramRoundTrip(t *testing.T, client *net.UDPConn, data []byte) {
 	t.Helper()
-	testkit.Send(t, client, data)
+	sendDatagram(t, client, data)
 	testkit.SameBytes(t, data, []byte(nextDatagram(t, client)))
 }
 
@@ -123,7 +130,7 @@ func TestBatchedDatagramsKeepTheirBoundariesAndPeers(t *testing.T) {
 				client := dialUDP(t, ip, socket)
 				for i, size := range []int{9, 9, 9, 8, 0, 0, 1232, 1232, 1233, 1233, 4000, 9, 9, 9} {
 					data := testkit.Pattern(5000)[100*id+i:][:size]
-					testkit.Send(t, client, data)
+					sendDatagram(t, client, data)
 					for n := 0; n < copies; n++ {
 						sent[client] = append(sent[client], string(data))
 					}
@@ -153,7 +160,7 @@ func TestBlockedDatagramHandlersDelayNothing(t *testing.T) {
 	for i := 0; i < count; i++ {
 		testkit.Send(t, client, "answer, then block")
 	}
-	testkit.Send(t, client, "") // the last of the batch never answers
+	sendDatagram(t, client, nil) // the last of the batch never answers
 	gate := make(chan struct{})
 	defer close(gate)
 	serveUDP(t, netpoll.NewDatagramLoop(func(ctx context.Context, d *netpoll.Datagram) {
