@@ -3,6 +3,8 @@ package netpoll
 import (
 	"errors"
 	"fmt"
+
+	"github.com/netpoll/netpoll/internal/race"
 )
 
 // LinkBufferCap is the smallest block that a Writer allocates. It is a tuning
@@ -25,7 +27,9 @@ var (
 // The zero value is an empty buffer. One that is dropped without Close is left
 // to the collector, along with any slice taken from it.
 type LinkBuffer struct {
-	mu raceMutex
+	// Tests written for cloudwego/netpoll pass a buffer between goroutines with no
+	// synchronisation, and count on this lock. Connections have none.
+	mu race.Mutex
 
 	// Both ends share one chain. The block in which the readable bytes stop is
 	// out.head, so the reader must leave it in place while there is a writer.
@@ -33,8 +37,11 @@ type LinkBuffer struct {
 	out writeQueue
 }
 
-// UnsafeLinkBuffer is another name for [LinkBuffer].
-type UnsafeLinkBuffer = LinkBuffer
+// Other names for [LinkBuffer].
+type (
+	UnsafeLinkBuffer = LinkBuffer
+	SafeLinkBuffer   = LinkBuffer
+)
 
 var _ ReadWriter = (*LinkBuffer)(nil)
 

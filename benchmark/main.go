@@ -36,8 +36,8 @@ func main() {
 	list := flag.Bool("list", false, "describe the rows and exit")
 	out := flag.String("out", "", "also save the results to this Markdown `file`")
 	charts := flag.String("charts", "", "draw SVG charts in this `directory`")
-	flag.IntVar(&b.rounds, "rounds", 5, "trials for each contestant in each row")
-	flag.DurationVar(&b.time, "time", time.Second, "length of a trial, warm-up included")
+	flag.IntVar(&b.rounds, "rounds", 9, "trials for each contestant in each row")
+	flag.DurationVar(&b.time, "time", 500*time.Millisecond, "length of a trial, warm-up included")
 	flag.StringVar(&b.profiles, "profile", "", "save CPU profiles of ours in this `directory`")
 	flag.Parse()
 	if flag.NArg() > 0 || b.rounds < 1 || b.time < 10*time.Millisecond {

@@ -1,8 +1,0 @@
-//go:build !race
-
-package netpoll
-
-type raceMutex struct{}
-
-func (raceMutex) Lock()   {}
-func (raceMutex) Unlock() {}
