@@ -7,6 +7,7 @@ import "golang.org/x/sys/unix"
 // SendsBatches is whether gathering datagrams in an Outbox saves calls.
 const SendsBatches = false
 
+//nolint:unused // only the batching calls keep state
 type (
 	receiver struct{}
 	sender   struct{}

@@ -17,7 +17,8 @@ const (
 // An Inbox has room for a batch of the largest datagrams. Most of it is never
 // touched, and so never becomes resident.
 type Inbox struct {
-	receiver
+	receiver //nolint:unused // empty on the BSDs
+
 	memory   []byte
 	messages [receiveBatch]Message
 }
@@ -35,7 +36,8 @@ func (in *Inbox) slot(i int) []byte { return in.memory[i*slotSize:][:MaxDatagram
 
 // An Outbox gathers datagrams, end to end, to send them together.
 type Outbox struct {
-	sender
+	sender //nolint:unused // empty on the BSDs
+
 	ipv6     bool // the socket's family
 	memory   []byte
 	messages []Message
