@@ -37,11 +37,11 @@ type LinkBuffer struct {
 	out writeQueue
 }
 
-// Other names for [LinkBuffer].
-type (
-	UnsafeLinkBuffer = LinkBuffer
-	SafeLinkBuffer   = LinkBuffer
-)
+// UnsafeLinkBuffer is another name for [LinkBuffer].
+type UnsafeLinkBuffer = LinkBuffer
+
+// SafeLinkBuffer is another name for [LinkBuffer], whose methods take a lock in race builds.
+type SafeLinkBuffer = LinkBuffer
 
 var _ ReadWriter = (*LinkBuffer)(nil)
 

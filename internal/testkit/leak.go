@@ -82,7 +82,8 @@ func resident(stack string) bool {
 	const module = "github.com/netpoll/netpoll"
 	for _, line := range strings.Split(stack, "\n") {
 		if name, ours := strings.CutPrefix(strings.TrimPrefix(line, "created by "), module); ours {
-			return strings.HasPrefix(name, "/internal/worker.") || strings.HasPrefix(name, ".(*poller).")
+			return strings.HasPrefix(name, "/internal/worker.") || strings.HasPrefix(name, "/internal/kqueue.") ||
+				strings.HasPrefix(name, ".(*poller).")
 		}
 	}
 	return strings.Contains(stack, "os/signal.loop")
