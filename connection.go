@@ -140,7 +140,9 @@ func (c *connection) open(ctx context.Context) (err error) {
 	defer func() {
 		c.mu.Lock()
 		c.state.clear(preparing)
-		c.state.set(listening)
+		if c.state.set(listening); c.state.has(draining) {
+			c.receive() // which drain could not do yet
+		}
 		if c.opts.Load().onConnect != nil {
 			c.state.set(connecting)
 		}

@@ -53,9 +53,9 @@ func (c *connection) Detach() error {
 }
 
 // Hold keeps c open for a reply that another goroutine will write. Until release
-// is called, c counts as busy: the peer's half-close, Shutdown and the max idle
-// time all wait, as they do for a running handler. Close does not. Call Hold in
-// OnRequest. A second call of release does nothing.
+// is called, c counts as busy: the peer's half-close, Shutdown, a bad frame and
+// the max idle time all wait, as for a running handler. Close does not. Call Hold
+// in OnRequest. A second call of release does nothing.
 func Hold(c Connection) (release func()) {
 	core := coreOf(c)
 	if core == nil {

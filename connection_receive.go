@@ -89,7 +89,7 @@ func (c *connection) awaited() (n int) {
 	if x := c.extras.Load(); x != nil {
 		n = x.wanted
 	}
-	if c.need != 0 && !c.state.has(running) {
+	if c.need != 0 && c.need != never && !c.state.has(running) {
 		n = max(n, int(min(c.need-c.in.read.Load(), int64(c.opts.Load().maxMessage))))
 	}
 	return n

@@ -151,12 +151,15 @@ func (c *connection) hasRequest(opts *options) bool {
 // reason is yet to come, it sets the timer for it.
 func (c *connection) reasonToClose(opts *options) *error {
 	s := c.state.load()
-	if size := c.need - c.in.read.Load(); size > int64(opts.maxMessage) {
-		return newCause(tooLarge(size, opts.maxMessage))
-	}
 	x := c.extras.Load()
 	if s&(notifying|writing) != 0 || (x != nil && x.holds > 0) {
 		return nil
+	}
+	if c.need == never {
+		return &x.frame.err
+	}
+	if size := c.need - c.in.read.Load(); size > int64(opts.maxMessage) {
+		return newCause(tooLarge(size, opts.maxMessage))
 	}
 	if s&inputEnded != 0 && (opts.onRequest != nil || opts.onConnect != nil) {
 		if x != nil && x.inputErr != nil {

@@ -55,10 +55,13 @@ func (s *udpSocket) stopReading() {
 }
 
 // handle leaves b.bytes alone, as polling without sleep would cost more here than it gains.
-func (s *udpSocket) handle(_ readiness, b *batch) {
+func (s *udpSocket) handle(what readiness, b *batch) {
 	var messages []sys.Message
 	s.inMu.Lock()
 	if s.fd >= 0 {
+		if what&hungUp != 0 {
+			sys.DropError(s.fd)
+		}
 		messages = s.in.Receive(s.fd)
 	}
 	s.inMu.Unlock()

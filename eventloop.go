@@ -14,11 +14,12 @@ import (
 // An EventLoop is a server.
 type EventLoop interface {
 	// Serve accepts connections from ln, and blocks. It returns nil when Shutdown
-	// begins or the listener is closed; open connections live on until Shutdown.
+	// begins or the [Listener] is closed; open connections live on until Shutdown.
 	// It may be called for several listeners at once.
 	//
 	// TCP and unix listeners, this package's or package net's, are served by the
-	// pollers. Any other is used through its Accept, at a goroutine a connection.
+	// pollers. Package net's is duplicated first, so closing it does not end Serve.
+	// Any other is used through its Accept, at a goroutine a connection.
 	Serve(ln net.Listener) error
 
 	// Shutdown closes the listeners, and then each connection once its handler has

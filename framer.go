@@ -110,7 +110,11 @@ type frameScan struct {
 	scanned    int
 	incomplete bool
 	deadline   instant
+	err        error // closes the connection, once the replies to earlier frames are out
 }
+
+// never is a position that no input reaches.
+const never = math.MaxInt64
 
 // findFrame returns zero if a whole frame is buffered, and otherwise the
 // position that the input must reach first.
@@ -120,9 +124,8 @@ func (c *connection) findFrame(opts *options) (need int64) {
 		if f.start != start {
 			*f = frameScan{start: start}
 		}
-		if err := c.measureFrame(f, opts); err != nil {
-			c.closeWith(err)
-			return math.MaxInt64
+		if f.err = c.measureFrame(f, opts); f.err != nil {
+			return never
 		}
 	}
 	if need = f.end; need <= start {

@@ -3,6 +3,7 @@
 package netpoll
 
 import (
+	"encoding/binary"
 	"errors"
 	"os"
 	"runtime"
@@ -69,7 +70,9 @@ func newPoller() (*poller, error) {
 			return true
 		}
 		p.unbroken = 0
-		_, err := unix.Write(p.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+		var one [8]byte
+		binary.NativeEndian.PutUint64(one[:], 1)
+		_, err := unix.Write(p.bell, one[:])
 		return err != nil
 	}
 	return p, nil

@@ -284,3 +284,41 @@ func TestLargeFramesLandInOneBlockAfterTheFirst(t *testing.T) {
 		onSomeTry(t, "frames to reuse one block", func() bool { return allocatedBy(sendMany) < size })
 	}
 }
+
+func TestBadFrameWaitsForAHeldReply(t *testing.T) {
+	testkit.CheckLeaks(t)
+	held := make(chan func(), 1)
+	s := serveWatched(t, func(_ context.Context, c netpoll.Connection) error {
+		held <- netpoll.Hold(c)
+		return c.Reader().Skip(netpoll.FrameSize(c))
+	}, netpoll.WithFramer(netpoll.LengthField{Width: 1}), netpoll.WithMaxMessageSize(16))
+	c, peer := s.connect(t)
+	testkit.Send(t, peer, "\x01a\xff")
+	release := testkit.Await(t, held)
+	testkit.Quiet(t, s.causes, "a close")
+	testkit.Send(t, c, "reply")
+	release()
+	expectRest(t, peer, []byte("reply"))
+	require.ErrorIs(t, testkit.Await(t, s.causes), netpoll.ErrMessageTooLarge)
+}
+
+func TestRequestSentDuringASlowOnPrepareSurvivesShutdown(t *testing.T) {
+	if testkit.Portable {
+		t.Skip("a connection that is not being read shows its input only later")
+	}
+	testkit.CheckLeaks(t)
+	preparing, proceed := make(chan struct{}), make(chan struct{})
+	s := testkit.Serve(t, testkit.Echo, netpoll.WithOnPrepare(func(netpoll.Connection) context.Context {
+		close(preparing)
+		<-proceed
+		return nil
+	}))
+	peer := testkit.DialNet(t, s.Addr)
+	testkit.Await(t, preparing)
+	testkit.Send(t, peer, "request")
+	expired, cancel := context.WithCancel(context.Background()) // which ends a new connection's grace
+	cancel()
+	require.ErrorIs(t, s.Shutdown(expired), context.Canceled)
+	close(proceed)
+	expectRest(t, peer, []byte("request"))
+}

@@ -97,13 +97,15 @@ type tlsTransport struct {
 const (
 	// sealSize is how much plain text is encrypted ahead of what the kernel takes.
 	sealSize = 64 << 10
+	// recordsPerRead keeps a flood of tiny records from holding the poller.
+	recordsPerRead = 64
 	// maxBacklog stops a peer that asks for key updates and never reads the answers.
 	maxBacklog = 1 << 20
 )
 
 func (t *tlsTransport) recv(p []byte) (n int, err error) {
 	t.wire.dry = false
-	for n < len(p) && err == nil {
+	for records := 0; records < recordsPerRead && n < len(p) && err == nil; records++ {
 		var more int
 		more, err = t.conn.Read(p[n:])
 		n += more

@@ -19,8 +19,9 @@ var ShardSize = runtime.GOMAXPROCS(0)
 const (
 	// maxYields bounds how long the worker waits for a batch to stop growing.
 	maxYields = 4
-	// maxRetained is the largest batch whose slice is kept for reuse.
-	maxRetained = 1024
+	// maxBatch bounds the messages, a block each, that await one Flush, and the
+	// slice that is kept for reuse.
+	maxBatch = 1024
 )
 
 var errClosed = errors.New("mux: queue is already closed")
@@ -138,17 +139,22 @@ func (q *ShardQueue) gather() []WriterGetter {
 	return batch
 }
 
-// send writes a batch with one Flush, and keeps its slice for the next but one.
+// send writes a batch, and keeps its slice for the next but one.
 func (q *ShardQueue) send(batch []WriterGetter) error {
 	w := q.conn.Writer()
-	for _, get := range batch {
+	for i, get := range batch {
+		if i > 0 && i%maxBatch == 0 {
+			if err := w.Flush(); err != nil {
+				return err
+			}
+		}
 		if buf, isNil := get(); !isNil {
 			if err := w.Append(buf); err != nil {
 				return err
 			}
 		}
 	}
-	if cap(batch) <= maxRetained {
+	if cap(batch) <= maxBatch {
 		clear(batch)
 		q.spare = batch[:0]
 	}

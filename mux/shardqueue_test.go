@@ -163,11 +163,12 @@ func TestMessagesAddedDuringAFlushShareTheNext(t *testing.T) {
 	taken := make(chan struct{})
 	q.Add(func() (netpoll.Writer, bool) { close(taken); return nil, false })
 	testkit.Await(t, taken)
-	for i := 0; i < 5000; i++ { // the first Flush blocks meanwhile, and Add must not
+	for i := 0; i < 1500; i++ { // the first Flush blocks meanwhile, and Add must not
 		q.Add(message("x"))
 	}
 	assert.Equal(t, 1, testkit.Await(t, conn.w.batches))
-	assert.Equal(t, 5000, testkit.Await(t, conn.w.batches))
+	assert.Equal(t, 1024, testkit.Await(t, conn.w.batches), "the most that share a Flush")
+	assert.Equal(t, 1500-1024, testkit.Await(t, conn.w.batches))
 	assert.NoError(t, testkit.Await(t, testkit.Go(q.Close)))
 }
 

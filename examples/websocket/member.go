@@ -82,7 +82,7 @@ func (m *member) assemble(fragment []byte, last bool) (message ws.Frame, ok bool
 
 // send queues a frame and never waits. It drops a member that is too far behind.
 func (m *member) send(frame []byte) {
-	size := int64(len(frame))
+	size := int64(len(frame)) + 64 // its place in the queue counts too
 	if m.backlog.Add(size) > maxBacklog {
 		m.conn.Close()
 		return

@@ -19,7 +19,7 @@ func (*Outbox) probe(int) {}
 // Receive returns the datagrams that are waiting, valid until the next call.
 func (in *Inbox) Receive(fd int) []Message {
 	for i := range in.messages {
-		n, from, err := unix.Recvfrom(fd, in.slot(i), 0)
+		n, from, err := unix.Recvfrom(fd, in.slot(i), unix.MSG_DONTWAIT)
 		if err != nil {
 			return in.messages[:i]
 		}
@@ -37,7 +37,7 @@ func (out *Outbox) send(fd int, messages []Message) (refused int) {
 			to = &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
 		}
 		_, err := Fault(CallSend, len(m.Data))
-		if err != nil || unix.Sendto(fd, m.Data, 0, to) != nil {
+		if err != nil || unix.Sendto(fd, m.Data, unix.MSG_DONTWAIT, to) != nil {
 			refused++
 		}
 	}

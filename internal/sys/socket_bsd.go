@@ -37,8 +37,8 @@ func sent(n int, err error) (int, error) {
 	return n, err
 }
 
-// Close closes fd. The number is free afterwards, whatever the kernel answers.
-func Close(fd int) { _ = unix.Close(fd) }
+// DropError does nothing, as only Linux queues a socket's errors.
+func DropError(int) {}
 
 // accept does without accept4, which darwin lacks.
 func accept(listener int) (int, Addr, error) {

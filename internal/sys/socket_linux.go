@@ -62,13 +62,12 @@ func accept(listener int) (int, Addr, error) {
 		peer unix.RawSockaddrInet6 // the kernel cuts a longer address short
 		size = uint32(unix.SizeofSockaddrInet6)
 	)
-	// An accept that finds nothing still builds a socket and destroys it. Asking
-	// first also keeps it from blocking if another process has changed the mode.
+	// Another process can switch a shared listener to blocking mode. So ask first,
+	// and do not make the call raw: blocked, it would stop the collector too.
 	if !Readable(listener) {
 		return 0, Addr{}, unix.EAGAIN
 	}
-	KeepPreemptive()
-	n, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener),
+	n, _, errno := syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener),
 		uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	fd, err := result(n, errno)
 	return fd, rawAddr(&peer), err
@@ -82,18 +81,9 @@ func Readable(fd int) bool {
 	return n != 0
 }
 
-// Close closes fd. The number is free afterwards, whatever the kernel answers.
-func Close(fd int) {
-	var linger unix.Linger
-	size := uint32(unix.SizeofLinger)
-	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER,
-		uintptr(unsafe.Pointer(&linger)), uintptr(unsafe.Pointer(&size)), 0)
-	if errno != 0 || linger.Onoff != 0 { // closing may block
-		_ = unix.Close(fd)
-		return
-	}
-	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
-}
+// DropError discards one entry of the error queue that IP_RECVERR gives a socket,
+// which is reported as ready for as long as it has any.
+func DropError(fd int) { _, _, _ = unix.Recvfrom(fd, nil, unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT) }
 
 func rawAddr(sa *unix.RawSockaddrInet6) Addr {
 	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&sa.Port))[:])
