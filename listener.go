@@ -49,10 +49,11 @@ func listen(config net.ListenConfig, network, address string) (Listener, error) 
 	if err != nil {
 		return nil, err
 	}
-	l, err := ConvertListener(origin)
+	l, err := listenerFor(origin)
 	if err != nil {
 		return nil, errors.Join(err, origin.Close())
 	}
+	l.source.setPrivate(true)
 	return l, nil
 }
 
@@ -78,6 +79,7 @@ func ConvertListener(l net.Listener) (nl Listener, err error) {
 // closing l leaves a unix socket's path in place. The caller closes the file.
 func ListenerFile(l net.Listener) (*os.File, error) {
 	if ours, ok := l.(*listener); ok {
+		ours.source.setPrivate(false)
 		l = ours.origin
 	}
 	file, err := dupFile(l)
@@ -139,6 +141,8 @@ type source interface {
 	// accept waits for a connection, and returns it ready to be opened and counted
 	// by opts.loop. A foreign listener may give neither a connection nor an error.
 	accept(opts *options) (*connection, error)
+	// setPrivate says whether the socket is out of everyone else's reach, which allows a cheaper accept.
+	setPrivate(bool)
 	fd() int
 	close()
 }
@@ -193,4 +197,8 @@ func (l *listener) Close() error {
 
 func (l *listener) isClosed() bool { return isClosed(l.closed) }
 func (l *listener) Addr() net.Addr { return l.origin.Addr() }
-func (l *listener) Fd() (fd int)   { return l.source.fd() }
+
+func (l *listener) Fd() (fd int) {
+	l.source.setPrivate(false)
+	return l.source.fd()
+}

@@ -65,7 +65,7 @@ func (f *netFD) acquire() bool {
 
 func (f *netFD) release() {
 	if f.refs.Add(-fdRef) == fdClosed && !f.borrowed {
-		_ = unix.Close(int(f.number)) // the number is free whatever the result
+		sys.Close(int(f.number))
 	}
 }
 

@@ -35,6 +35,9 @@ type listenFD struct {
 	// Sockets inherit TCP options from the listener, but not those that were
 	// already queued when it got them.
 	hasOptions, inherited bool
+
+	privateMu sync.Mutex // keeps the socket from being shared in the middle of an accept
+	private   bool
 }
 
 func socketSource(origin net.Listener) (source, error) {
@@ -56,7 +59,14 @@ func socketSource(origin net.Listener) (source, error) {
 }
 
 func (l *listenFD) tryAccept(fd uintptr) bool {
-	l.got, l.peer, l.err = sys.Accept(int(fd))
+	l.privateMu.Lock()
+	private := l.private
+	if !private {
+		l.privateMu.Unlock() // this accept may block
+	} else {
+		defer l.privateMu.Unlock()
+	}
+	l.got, l.peer, l.err = sys.Accept(int(fd), private)
 	if l.err == unix.EAGAIN {
 		l.inherited = l.hasOptions
 		return false
@@ -99,6 +109,12 @@ func (l *listenFD) accept(opts *options) (*connection, error) {
 	both.socket.peer = peer
 	both.conn.init(r, &both.socket, opts, both.socket.traits()|traitsOf(l.addr))
 	return &both.conn, nil
+}
+
+func (l *listenFD) setPrivate(private bool) {
+	l.privateMu.Lock()
+	defer l.privateMu.Unlock()
+	l.private = private
 }
 
 func (l *listenFD) fd() int { return descriptorOf(l.file) }

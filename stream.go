@@ -48,6 +48,8 @@ func (s *streamSource) fd() int {
 	return -1
 }
 
+func (s *streamSource) setPrivate(bool) {}
+
 func (s *streamSource) close() {
 	if _ = s.ln.Close(); s.prompt {
 		s.accepting.Lock()

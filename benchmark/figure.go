@@ -17,7 +17,7 @@ type figure struct {
 
 var (
 	rate = &figure{name: "requests/s", format: formatCount, higherIsBetter: true,
-		of: func(s sample) float64 { return float64(s.Requests) / s.Elapsed.Seconds() }}
+		of: func(s sample) float64 { return s.Rate }}
 	packetsPerCPU = &figure{name: "packets per CPU-second", format: formatCount, higherIsBetter: true,
 		of: func(s sample) float64 { return float64(s.Requests) / s.cpu.Seconds() }}
 	cpuPerRequest = &figure{name: "CPU per request", format: formatTime,

@@ -23,7 +23,7 @@ func invented(t *testing.T) ([]row, results) {
 		"ours": {200, 10}, "upstream": {100, 100}, "nbio": {250, 20}, "gnet": {150, 50}, "floor": {400, 5},
 	} {
 		all[entry{rows[0].scenario, name}] = []sample{{
-			Result: child.Result{Requests: v.requests, Elapsed: time.Second}, cpu: time.Second, resident: float64(v.resident),
+			Result: child.Result{Requests: v.requests, Elapsed: time.Second, Rate: float64(v.requests)}, cpu: time.Second, resident: float64(v.resident),
 		}}
 	}
 	return rows, all

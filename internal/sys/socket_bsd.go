@@ -40,8 +40,11 @@ func sent(n int, err error) (int, error) {
 // DropError does nothing, as only Linux queues a socket's errors.
 func DropError(int) {}
 
+// Close closes fd. The number is free afterwards, whatever the kernel answers.
+func Close(fd int) { _ = unix.Close(fd) }
+
 // accept does without accept4, which darwin lacks.
-func accept(listener int) (int, Addr, error) {
+func accept(listener int, _ bool) (int, Addr, error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fd, peer, err := unix.Accept(listener)

@@ -57,18 +57,25 @@ func SendAll(fd int, bufs [][]byte, more bool) (int, error) {
 	return result(n, errno)
 }
 
-func accept(listener int) (int, Addr, error) {
+func accept(listener int, private bool) (int, Addr, error) {
 	var (
 		peer unix.RawSockaddrInet6 // the kernel cuts a longer address short
 		size = uint32(unix.SizeofSockaddrInet6)
 	)
-	// Another process can switch a shared listener to blocking mode. So ask first,
-	// and do not make the call raw: blocked, it would stop the collector too.
-	if !Readable(listener) {
+	if !Readable(listener) { // an accept that finds nothing still builds a socket and destroys it
 		return 0, Addr{}, unix.EAGAIN
 	}
-	n, _, errno := syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener),
-		uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	const flags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	var (
+		n     uintptr
+		errno syscall.Errno
+	)
+	if private {
+		KeepPreemptive()
+		n, _, errno = syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	} else { // a raw call that blocked would stop the collector, and so the process
+		n, _, errno = syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	}
 	fd, err := result(n, errno)
 	return fd, rawAddr(&peer), err
 }
@@ -79,6 +86,19 @@ func Readable(fd int) bool {
 	watched := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
 	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 	return n != 0
+}
+
+// Close closes fd. The number is free afterwards, whatever the kernel answers.
+func Close(fd int) {
+	var linger unix.Linger
+	size := uint32(unix.SizeofLinger)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER,
+		uintptr(unsafe.Pointer(&linger)), uintptr(unsafe.Pointer(&size)), 0)
+	if errno != 0 || linger.Onoff != 0 { // closing may block
+		_ = unix.Close(fd)
+		return
+	}
+	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
 }
 
 // DropError discards one entry of the error queue that IP_RECVERR gives a socket,

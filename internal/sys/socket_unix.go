@@ -16,10 +16,11 @@ import (
 const MaxBuffers = 128
 
 // Accept returns a non-blocking, close-on-exec socket and its peer, if that has an IP address.
-func Accept(listener int) (fd int, peer Addr, err error) {
+// A private listener is one that nobody else can reach, and so switch to blocking mode.
+func Accept(listener int, private bool) (fd int, peer Addr, err error) {
 	for {
 		if _, err = Fault(CallAccept, 0); err == nil {
-			fd, peer, err = accept(listener)
+			fd, peer, err = accept(listener, private)
 		}
 		switch err {
 		case unix.EINTR, unix.ECONNABORTED:

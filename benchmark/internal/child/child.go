@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/pprof"
+	"syscall"
 	"time"
 
 	"github.com/netpoll/netpoll/benchmark/internal/work"
@@ -24,10 +25,16 @@ type Command struct {
 
 // A Result describes one run of a load.
 type Result struct {
-	Requests  int
-	Elapsed   time.Duration
+	Requests int
+	Elapsed  time.Duration
+
+	// These leave out the run's first [Settling].
+	Rate      float64 // requests a second
 	P99, P999 time.Duration
 }
+
+// Settling is how much of a run of length d goes to waking a contestant from the pause before it.
+func Settling(d time.Duration) time.Duration { return d / 8 }
 
 // A Report answers a Command.
 type Report struct {
@@ -65,7 +72,9 @@ func Load(run func(time.Duration) (Result, error)) {
 
 // Answer reports that the program is ready, and passes run each command that has a duration.
 func Answer(cases []string, run func(Command) (Result, error)) {
-	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	// A blocking read would keep the only P from the server for up to 20 ms, just as a trial begins.
+	Check(syscall.SetNonblock(syscall.Stdin, true))
+	in, out := json.NewDecoder(os.NewFile(uintptr(syscall.Stdin), "commands")), json.NewEncoder(os.Stdout)
 	Check(out.Encode(Report{Cases: cases}))
 	for {
 		var c Command

@@ -28,27 +28,37 @@ func Main(spec work.Spec, dial func() Client) {
 	}
 	child.Load(func(d time.Duration) (child.Result, error) {
 		var (
-			requests atomic.Int64
-			stop     atomic.Bool
-			running  sync.WaitGroup
+			requests, steady atomic.Int64
+			settled, stop    atomic.Bool
+			running          sync.WaitGroup
 		)
 		start := time.Now()
 		for i := spec.Idle; i < len(all); i++ {
 			running.Go(func() {
-				n := 0
+				n, counted := 0, 0
 				for ; n == 0 || !stop.Load(); n++ {
 					if spec.Redial {
 						child.Check(all[i].Close())
 						all[i] = dial()
 					}
 					child.Check(all[i].Exchange(frames[(i+n)%len(frames)]))
+					if settled.Load() {
+						counted++
+					}
 				}
 				requests.Add(int64(n))
+				steady.Add(int64(counted))
 			})
 		}
-		time.Sleep(d)
+		time.Sleep(child.Settling(d))
+		settled.Store(true)
+		settledAt := time.Now()
+		time.Sleep(d - child.Settling(d))
 		stop.Store(true)
 		running.Wait()
-		return child.Result{Requests: int(requests.Load()), Elapsed: time.Since(start)}, nil
+		return child.Result{
+			Requests: int(requests.Load()), Elapsed: time.Since(start),
+			Rate: float64(steady.Load()) / time.Since(settledAt).Seconds(),
+		}, nil
 	})
 }

@@ -36,6 +36,8 @@ type Epoll struct {
 	volleys   int // begun so far
 	inFlight  int
 	latencies []time.Duration
+	settledAt time.Duration
+	unsettled int // how many latencies were taken before then
 }
 
 type conn struct {
@@ -112,6 +114,7 @@ func (c *conn) close() {
 func (l *Epoll) Run(d time.Duration) (child.Result, error) {
 	l.latencies = l.latencies[:0]
 	start, run := l.now(), l.saturate
+	l.settledAt, l.unsettled = start+child.Settling(d), 0
 	switch {
 	case l.spec.Conns == 0:
 		time.Sleep(d)
@@ -125,9 +128,10 @@ func (l *Epoll) Run(d time.Duration) (child.Result, error) {
 		return child.Result{}, err
 	}
 	r := child.Result{Requests: len(l.latencies) * max(l.spec.Depth, 1), Elapsed: l.now() - start}
-	if n := len(l.latencies); n > 0 {
-		slices.Sort(l.latencies)
-		r.P99, r.P999 = l.latencies[n*99/100], l.latencies[n*999/1000]
+	if steady, n := l.latencies[l.unsettled:], len(l.latencies)-l.unsettled; n > 0 {
+		slices.Sort(steady)
+		r.Rate = float64(n*max(l.spec.Depth, 1)) / (r.Elapsed - child.Settling(d)).Seconds()
+		r.P99, r.P999 = steady[n*99/100], steady[n*999/1000]
 	}
 	return r, nil
 }
@@ -205,6 +209,9 @@ func (l *Epoll) poll(milliseconds int, answered func(c *conn, now time.Duration)
 		}
 		now := l.now()
 		l.latencies = append(l.latencies, now-c.began)
+		if now < l.settledAt {
+			l.unsettled++
+		}
 		l.inFlight--
 		if l.spec.Redial {
 			c.close()
