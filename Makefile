@@ -39,7 +39,7 @@ cross: ## Vet the library and compat, and link the tests, for every other system
 		echo "cross $$target"; \
 		export GOOS=$${target%/*} GOARCH=$${target#*/} CGO_ENABLED=0; \
 		go vet ./...; \
-		go test -c -o /dev/null ./... >/dev/null; \
+		go test -c -o /dev/null . ./mux ./internal/... >/dev/null; \
 		go vet -C compat ./...; \
 	done
 

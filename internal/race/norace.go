@@ -1,6 +1,5 @@
 //go:build !race
 
-// Package race provides a lock that exists only for the race detector.
 package race
 
 // A Mutex locks only in race builds.
