@@ -5,7 +5,6 @@ package sys
 import (
 	"runtime"
 	"slices"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,8 +12,6 @@ import (
 const (
 	// CanHoldBack is whether Send's more argument has an effect.
 	CanHoldBack = false
-	// InheritsOptions is whether accepted sockets get their listener's TCP options.
-	InheritsOptions = runtime.GOOS == "freebsd" || runtime.GOOS == "dragonfly"
 )
 
 // Only libc's wrappers are used here: darwin and openbsd refuse calls by number.
@@ -42,22 +39,6 @@ func DropError(int) {}
 
 // Close closes fd. The number is free afterwards, whatever the kernel answers.
 func Close(fd int) { _ = unix.Close(fd) }
-
-// accept does without accept4, which darwin lacks.
-func accept(listener int, _ bool) (int, Addr, error) {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fd, peer, err := unix.Accept(listener)
-	if err != nil {
-		return 0, Addr{}, err
-	}
-	unix.CloseOnExec(fd)
-	if err := unix.SetNonblock(fd, true); err != nil {
-		_ = unix.Close(fd)
-		return 0, Addr{}, unix.ECONNABORTED
-	}
-	return fd, addrOf(peer), nil
-}
 
 // Unacknowledged returns how much of a TCP socket's output its peer has yet to
 // acknowledge, if the system can tell.

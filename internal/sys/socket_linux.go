@@ -12,8 +12,6 @@ import (
 const (
 	// CanHoldBack is whether Send's more argument has an effect.
 	CanHoldBack = true
-	// InheritsOptions is whether accepted sockets get their listener's TCP options.
-	InheritsOptions = true
 
 	reusePort = unix.SO_REUSEPORT
 )
@@ -55,29 +53,6 @@ func SendAll(fd int, bufs [][]byte, more bool) (int, error) {
 	msg.SetIovlen(len(bufs))
 	n, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(more))
 	return result(n, errno)
-}
-
-func accept(listener int, private bool) (int, Addr, error) {
-	var (
-		peer unix.RawSockaddrInet6 // the kernel cuts a longer address short
-		size = uint32(unix.SizeofSockaddrInet6)
-	)
-	if !Readable(listener) { // an accept that finds nothing still builds a socket and destroys it
-		return 0, Addr{}, unix.EAGAIN
-	}
-	const flags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
-	var (
-		n     uintptr
-		errno syscall.Errno
-	)
-	if private {
-		KeepPreemptive()
-		n, _, errno = syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
-	} else { // a raw call that blocked would stop the collector, and so the process
-		n, _, errno = syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
-	}
-	fd, err := result(n, errno)
-	return fd, rawAddr(&peer), err
 }
 
 // Readable reports whether a read of fd would return at once, or might.
