@@ -6,17 +6,21 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 )
 
 // A program is a directory under programs, built one way.
 type program struct {
-	dir    string
-	tag    string
-	compat bool // point imports of upstream at this library, as a user's replace line does
+	dir     string
+	tag     string
+	compat  bool // point imports of upstream at this library, as a user's replace line does
+	earlier bool // on the checkout that -earlier names
 }
 
 func (p program) String() string {
 	switch {
+	case p.earlier:
+		return program{p.dir, p.tag, p.compat, false}.String() + "-" + earlier
 	case p.compat:
 		return p.dir + "-compat"
 	case p.tag != "":
@@ -47,8 +51,8 @@ func (b *bench) build(ctx context.Context, programs ...program) bool {
 func (b *bench) compile(ctx context.Context, p program) (string, error) {
 	binary := filepath.Join(b.dir, p.String())
 	args := []string{"build", "-buildvcs=false", "-tags", p.tag, "-o", binary}
-	if p.compat {
-		modfile, err := b.compatModfile()
+	if p.compat || p.earlier {
+		modfile, err := b.modfile(p)
 		if err != nil {
 			return "", err
 		}
@@ -60,16 +64,30 @@ func (b *bench) compile(ctx context.Context, p program) (string, error) {
 	return binary, nil
 }
 
-// compatModfile derives the second module file from the first, so that their versions cannot drift apart.
-func (b *bench) compatModfile() (string, error) {
-	for name, extra := range map[string]string{"go.mod": "\nreplace github.com/cloudwego/netpoll => ../compat\n", "go.sum": ""} {
+// modfile derives a program's module file from the benchmark's, so that their versions cannot drift apart.
+func (b *bench) modfile(p program) (string, error) {
+	library := ".."
+	if p.earlier {
+		library = b.earlier
+	}
+	library, err := filepath.Abs(library)
+	if err != nil {
+		return "", err
+	}
+	replacement := fmt.Sprintf("=> %q\n", library)
+	if p.compat {
+		replacement += fmt.Sprintf("replace github.com/cloudwego/netpoll => %q\n", filepath.Join(library, "compat"))
+	}
+	base := filepath.Join(b.dir, p.String())
+	for _, name := range []string{"go.mod", "go.sum"} {
 		text, err := os.ReadFile(name)
 		if err != nil {
 			return "", err
 		}
-		if err := os.WriteFile(filepath.Join(b.dir, "compat"+filepath.Ext(name)), append(text, extra...), 0o600); err != nil {
+		text = []byte(strings.Replace(string(text), "=> ../\n", replacement, 1))
+		if err := os.WriteFile(base+filepath.Ext(name), text, 0o600); err != nil {
 			return "", err
 		}
 	}
-	return filepath.Join(b.dir, "compat.mod"), nil
+	return base + ".mod", nil
 }

@@ -22,6 +22,7 @@ type bench struct {
 	rounds   int
 	time     time.Duration
 	profiles string
+	earlier  string // another checkout of the library, to be entered beside this one
 
 	dir      string // holds the binaries, and goes when the run ends
 	cores    []int
@@ -31,7 +32,7 @@ type bench struct {
 
 func main() {
 	var b bench
-	rows := flag.String("rows", "", "rows or groups, separated by commas (default main)")
+	rows := flag.String("rows", "", "rows or groups, separated by commas (default main,busy)")
 	only := flag.String("only", "", "contestants, separated by commas (default all)")
 	list := flag.Bool("list", false, "describe the rows and exit")
 	out := flag.String("out", "", "also save the results to this Markdown `file`")
@@ -39,6 +40,7 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 9, "trials for each contestant in each row")
 	flag.DurationVar(&b.time, "time", 500*time.Millisecond, "length of a trial, warm-up included")
 	flag.StringVar(&b.profiles, "profile", "", "save CPU profiles of ours in this `directory`")
+	flag.StringVar(&b.earlier, "earlier", "", "also time the library in this `directory`, such as a checkout of an older commit")
 	flag.Parse()
 	if flag.NArg() > 0 || b.rounds < 1 || b.time < 10*time.Millisecond {
 		fmt.Fprintln(os.Stderr, "benchmark: want only flags, at least one round, and a time of 10ms or more")
@@ -49,7 +51,7 @@ func main() {
 		return
 	}
 	b.only = commaList(*only)
-	if err := b.run(commaList(cmp.Or(*rows, mainGroup)), *out, *charts); err != nil {
+	if err := b.run(commaList(cmp.Or(*rows, mainGroup+","+busyGroup)), *out, *charts); err != nil {
 		fmt.Fprintln(os.Stderr, "benchmark:", err)
 		os.Exit(1)
 	}
@@ -92,6 +94,16 @@ func (b *bench) run(names []string, out, charts string) (err error) {
 		b.fail(drawCharts(charts, rows, measured))
 	}
 	return errors.Join(append(b.failures, ctx.Err())...)
+}
+
+// withEarlier adds ours as built on the other checkout, if there is one.
+func (b *bench) withEarlier(all []contestant) []contestant {
+	if b.earlier == "" {
+		return all
+	}
+	c := all[0]
+	c.name, c.program.earlier = earlier, true
+	return append(slices.Clone(all), c)
 }
 
 // entered returns those of the contestants that -only allows.

@@ -101,10 +101,14 @@ func (t *team) stop() error {
 	return t.err
 }
 
-func (p *process) ask(c child.Command) child.Report {
+func (p *process) tell(c child.Command) {
 	if p.team.err == nil {
 		p.team.err = p.commands.Encode(c)
 	}
+}
+
+func (p *process) ask(c child.Command) child.Report {
+	p.tell(c)
 	return p.read()
 }
 

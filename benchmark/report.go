@@ -49,7 +49,7 @@ func (all results) advantage(r row, name, over string) float64 {
 
 func (all results) measured(r row) []string {
 	var names []string
-	for _, c := range r.contestants {
+	for _, c := range append(slices.Clone(r.contestants), contestant{name: earlier}) {
 		if len(all[entry{r.scenario, c.name}]) > 0 {
 			names = append(names, c.name)
 		}
@@ -60,7 +60,7 @@ func (all results) measured(r row) []string {
 // bestPeer may be the baseline, but not the floor, which is no library.
 func (all results) bestPeer(r row) (best string) {
 	for _, name := range all.measured(r) {
-		if name != ours.name && name != floor.name && (best == "" || all.advantage(r, name, best) > 1) {
+		if name != ours.name && name != floor.name && name != earlier && (best == "" || all.advantage(r, name, best) > 1) {
 			best = name
 		}
 	}
@@ -84,6 +84,8 @@ func report(rows []row, all results) string {
 			out.WriteString(all.means(byGroup[group]))
 		}
 		fmt.Fprintf(&out, "Each contestant's figure; in brackets, its CPU time per request, or its requests/s if the figure is CPU time:\n\n%v", all.figures(byGroup[group]))
+		out.WriteString(all.sharing(byGroup[group]))
+		out.WriteString(all.changes(byGroup[group]))
 		out.WriteString(all.notes(byGroup[group]))
 	}
 	return out.String()
@@ -205,6 +207,32 @@ func (all results) cell(r row, name string) string {
 
 func withSpread(values []float64, format func(float64) string) string {
 	return fmt.Sprintf("%s ±%.0f%%", format(median(values)), spread(values))
+}
+
+// sharing shows what a rate beside computing goroutines cost the slowest requests, and those goroutines.
+func (all results) sharing(rows []row) string {
+	t := table{{"Row", "Contestant", "p99 latency", "CPU kept by the computing goroutines"}}
+	for _, r := range rows {
+		if r.neighbours.Computing == 0 || r.load.dir != "" || r.client { // only the epoll load takes latencies
+			continue
+		}
+		for _, name := range all.measured(r) {
+			kept := all.values(r, name, func(s sample) float64 { return percent(s.cpu-s.otherCPU, s.cpu) })
+			t.add(r.name, name, p99.format(median(all.values(r, name, p99.of))), fmt.Sprintf("%.0f%%", median(kept)))
+		}
+	}
+	return t.section()
+}
+
+// changes compares ours with the other checkout.
+func (all results) changes(rows []row) string {
+	t := table{{"Row", "Ours / " + earlier}}
+	for _, r := range rows {
+		if ratio := all.advantage(r, ours.name, earlier); !math.IsNaN(ratio) {
+			t.add(r.name, formatRatio(ratio))
+		}
+	}
+	return t.section()
 }
 
 // notes gives what the rows with many silent connections show besides their figure.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -12,6 +13,9 @@ const (
 	kib = 1 << 10
 	mib = 1 << 20
 )
+
+// earlier is the name of ours as built on another checkout.
+const earlier = "earlier"
 
 var (
 	ours     = contestant{name: "ours", program: program{dir: "netpoll"}}
@@ -59,6 +63,7 @@ func echo(conns, size int, contestants []contestant, changes ...func(*scenario))
 }
 
 func unpinned(s *scenario)    { s.unpinned = true }
+func pinned(s *scenario)      { s.unpinned = false }
 func asClient(s *scenario)    { s.client = true }
 func withBackend(s *scenario) { s.backend = true }
 func redial(s *scenario)      { s.spec.Redial = true }
@@ -66,6 +71,11 @@ func timeouts(s *scenario)    { s.spec.Timeouts = true }
 func overHTTP(s *scenario)    { s.spec.Protocol = work.HTTP }
 func unordered(s *scenario)   { s.spec.Unordered = true }
 
+func sameCore(s *scenario) { s.sameCore = true }
+func twin(s *scenario)     { s.twin = true }
+func garbage(s *scenario)  { s.neighbours.Garbage = true }
+
+func computing(n int) func(*scenario)     { return func(s *scenario) { s.neighbours.Computing = n } }
 func idle(n int) func(*scenario)          { return func(s *scenario) { s.spec.Idle = n } }
 func depth(n int) func(*scenario)         { return func(s *scenario) { s.spec.Depth = n } }
 func procs(n int) func(*scenario)         { return func(s *scenario) { s.procs = n } }
@@ -101,6 +111,12 @@ var allRows = func() []row {
 		echo(4, 128, pair, depth(64), unordered, func(s *scenario) { s.spec.Mux = true }))
 	add("client-1", "1 dialled connection to the floor, 1 KiB", rate, 1.5, echo(1, kib, clients, asClient))
 	add("client", "as client-1, 64 connections", rate, 1.1, echo(64, kib, clients, asClient))
+
+	group = busyGroup
+	add("busy-1", "1,000 connections, 256 B, beside 1 computing goroutine", rate, 2.8, echo(1000, 256, everyone[:5], computing(1)))
+	add("busy-4", "as busy-1, beside 4", rate, 5, echo(1000, 256, everyone[:5], computing(4)))
+	add("busy-2p", "as busy-1, unpinned, beside 8", rate, 2, echo(1000, 256, everyone[:5], unpinned, computing(8)))
+	add("busy-64k", "as 64k, beside 2 computing goroutines", rate, 25, echo(64, 64*kib, everyone[:5], computing(2)))
 
 	group = "cases"
 	add("trickle", "1 connection, a request each millisecond", cpuPerRequest, 1,
@@ -159,6 +175,33 @@ var allRows = func() []row {
 	add("proxy", "io.Copy both ways between 8 pairs of connections, 1 MiB frames", cpuPerGiB, 1, echo(8, mib, besideNet("copy"), withBackend))
 	add("udp", "8 senders, 16 datagrams of 128 B in flight from each", packetsPerCPU, 1.3,
 		echo(8, 128, []contestant{{name: ours.name, program: program{dir: "udp"}}, stdNet, gnet}, over("udp"), depth(16), unordered))
+
+	// vary adds an existing row again, under other conditions.
+	vary := func(name, suffix, about string, changes ...func(*scenario)) {
+		s := *rows[slices.IndexFunc(rows, func(r row) bool { return r.name == name })].scenario
+		s.contestants = slices.DeleteFunc(slices.Clone(s.contestants), func(c contestant) bool { return c == floor || c == gnet || c == nbio })
+		for _, change := range changes {
+			change(&s)
+		}
+		add(name+"-"+suffix, "as "+name+", "+about, rate, 1, &s)
+	}
+	paths := []string{"single", "many", "churn", "blocking", "mux", "runner", "client-1", "client", "backend", "hertz", "http", "tls", "proxy", "udp"}
+	group = "computing"
+	for _, name := range paths {
+		vary(name, "busy", "pinned, beside 2 computing goroutines", pinned, computing(2))
+	}
+	group = "collecting"
+	for _, name := range paths {
+		vary(name, "gc", "pinned, beside a goroutine that keeps the collector running", pinned, garbage)
+	}
+	group = "cramped"
+	for _, name := range []string{"single", "client-1", "many"} {
+		vary(name, "one-core", "both ends on one core", pinned, sameCore)
+		vary(name, "quota", "GOMAXPROCS 16 on one core", pinned, procs(16))
+	}
+	for _, name := range []string{"single", "many"} {
+		vary(name, "twin", "two servers on one core and their loads on the other", pinned, twin)
+	}
 	return rows
 }()
 

@@ -24,8 +24,13 @@ type scenario struct {
 	backend      bool         // the server gets a floor server to call
 	unpinned     bool
 	procs        int  // the contestant's GOMAXPROCS, if not the default
+	sameCore     bool // the other end shares the contestant's core
+	twin         bool // a second copy of the server, with a load of its own, shares the cores
+	neighbours   work.Neighbours
 	halfCapacity bool // pace requests at half the rate that the baseline can serve
 }
+
+func (s *scenario) hasNeighbours() bool { return s.neighbours != work.Neighbours{} }
 
 func (s *scenario) baseline() contestant { return s.contestants[1] }
 
@@ -49,13 +54,14 @@ type row struct {
 // Names for -rows that are not those of rows.
 const (
 	mainGroup  = "main"
+	busyGroup  = "busy"
 	microGroup = "micro"
-	moreGroups = "more" // every group but main and micro
+	moreGroups = "more" // every group but main, busy and micro
 	allGroups  = "all"
 )
 
 func (r row) selectedBy(name string) bool {
-	return name == r.name || name == r.group || name == allGroups || name == moreGroups && r.group != mainGroup
+	return name == r.name || name == r.group || name == allGroups || name == moreGroups && r.group != mainGroup && r.group != busyGroup
 }
 
 func selectRows(names []string) ([]row, error) {

@@ -11,6 +11,14 @@ type table [][]string
 
 func (t *table) add(cells ...string) { *t = append(*t, cells) }
 
+// section is String after a blank line, or nothing if there is only the header.
+func (t table) section() string {
+	if len(t) == 1 {
+		return ""
+	}
+	return "\n" + t.String()
+}
+
 // String writes Markdown, padded so that it also reads well in a terminal.
 func (t table) String() string {
 	widths := make([]int, len(t[0]))

@@ -19,6 +19,7 @@ type sample struct {
 	child.Result
 	spec         work.Spec
 	cpu, loadCPU time.Duration
+	otherCPU     time.Duration // the part of cpu that computing neighbours did not use
 	mallocs      uint64
 	goroutines   int
 	resident     float64 // bytes
@@ -43,7 +44,7 @@ func (b *bench) measure(ctx context.Context, rows []row) results {
 	for _, r := range rows {
 		if _, planned := fields[r.scenario]; !planned {
 			plan = append(plan, r)
-			fields[r.scenario] = slices.DeleteFunc(b.entered(r.contestants), func(c contestant) bool {
+			fields[r.scenario] = slices.DeleteFunc(b.entered(b.withEarlier(r.contestants)), func(c contestant) bool {
 				return !b.build(ctx, c.program, r.opponent(), floor.program)
 			})
 		}
@@ -100,6 +101,8 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	subjectCores, otherCores := b.cores[:1], b.cores[len(b.cores)-1:]
 	if r.unpinned {
 		subjectCores, otherCores = b.cores, b.cores
+	} else if r.sameCore {
+		otherCores = subjectCores
 	}
 	spec := r.spec
 	spec.Network, spec.Variant = cmp.Or(spec.Network, "tcp"), c.variant
@@ -124,8 +127,18 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	}
 
 	length := b.time
-	if r.group != mainGroup {
+	if r.group != mainGroup && r.group != busyGroup {
 		length = length * 3 / 4
+	}
+	if r.hasNeighbours() {
+		length *= 4 // the scheduler's turns last tens of milliseconds
+		subject.ask(child.Command{Start: r.neighbours})
+	}
+	if r.twin {
+		spec := spec
+		spec.Addr = t.freeAddress(spec.Network)
+		t.start(b.binaries[c.program], spec, subjectCores, r.procs)
+		t.start(b.binaries[r.opponent()], spec, otherCores, 0).tell(child.Command{Run: 2 * length})
 	}
 	warmUp := length / 6
 	load.ask(child.Command{Run: warmUp})
@@ -145,6 +158,7 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	after := subject.ask(child.Command{})
 	subject.ask(child.Command{StopProfile: true})
 	s.spec, s.mallocs, s.goroutines = spec, after.Mallocs-before.Mallocs, after.Goroutines
+	s.otherCPU = after.OtherCPU - before.OtherCPU
 	return s, nil
 }
 

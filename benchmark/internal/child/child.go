@@ -21,6 +21,7 @@ type Command struct {
 	Case         string        // which micro-benchmark to run
 	StartProfile string        // write a CPU profile to this file
 	StopProfile  bool
+	Start        work.Neighbours
 }
 
 // A Result describes one run of a load.
@@ -42,6 +43,7 @@ type Report struct {
 	Cases      []string // the micro-benchmarks on offer
 	Mallocs    uint64   // since the program started
 	Goroutines int
+	OtherCPU   time.Duration // used so far, other than by computing neighbours
 }
 
 // Spec returns the program's argument.
@@ -82,6 +84,7 @@ func Answer(cases []string, run func(Command) (Result, error)) {
 			os.Exit(0)
 		}
 		var r Report
+		startNeighbours(c.Start)
 		switch {
 		case c.Run > 0:
 			r.Result = Must(run(c))
@@ -92,7 +95,7 @@ func Answer(cases []string, run func(Command) (Result, error)) {
 		}
 		var mem runtime.MemStats
 		runtime.ReadMemStats(&mem)
-		r.Mallocs, r.Goroutines = mem.Mallocs, runtime.NumGoroutine()
+		r.Mallocs, r.Goroutines, r.OtherCPU = mem.Mallocs, runtime.NumGoroutine(), otherCPU()
 		Check(out.Encode(r))
 	}
 }

@@ -43,6 +43,12 @@ type Spec struct {
 	Variant Variant
 }
 
+// Neighbours are the other goroutines of a contestant's process.
+type Neighbours struct {
+	Computing int  // loop for ever
+	Garbage   bool // one keeps the collector busy
+}
+
 // A Variant tells apart two contestants that are the same program.
 type Variant string
 

@@ -17,18 +17,18 @@ func (s Spec) Task() (Task, error) {
 	case s.Sleep > 0:
 		return func([]byte) error { time.Sleep(s.Sleep); return nil }, nil
 	case s.Burn > 0:
-		return func([]byte) error { burn(s.Burn); return nil }, nil
+		return func([]byte) error { Burn(s.Burn); return nil }, nil
 	case s.Backend != "":
 		return s.backendCall()
 	}
 	return func([]byte) error { return nil }, nil
 }
 
-// burnt keeps the compiler from dropping burn's loop.
+// burnt keeps the compiler from dropping Burn's loop.
 var burnt atomic.Uint64
 
-// burn counts steps and not time, so that a preempted handler still does all of its work.
-func burn(steps int) {
+// Burn computes. It counts steps and not time, so that a preempted handler still does all of its work.
+func Burn(steps int) {
 	x := uint64(1)
 	for range steps {
 		x = x*6364136223846793005 + x>>29
