@@ -20,10 +20,12 @@ func NewWriter(w io.Writer) Writer {
 
 // NewReadWriter combines [NewReader] and [NewWriter].
 func NewReadWriter(rw io.ReadWriter) ReadWriter {
-	return &struct {
-		*sourceReader
-		Writer
-	}{&sourceReader{source: rw}, NewWriter(rw)}
+	return &readWriter{&sourceReader{source: rw}, NewWriter(rw)}
+}
+
+type readWriter struct {
+	*sourceReader
+	Writer
 }
 
 // NewIOReader returns r if it is an io.Reader. Otherwise each Read copies what r
@@ -83,7 +85,7 @@ func (r *sourceReader) fill(n int) error {
 			return err
 		}
 		r.buf.out.sizeHint = 4 * readSize // so that short reads share a block
-		p, _ := r.buf.Malloc(readSize)
+		p, _ := r.buf.Malloc(readSize) // zeroed, as the source may look at it or miscount
 		var got int
 		got, r.err = r.source.Read(p)
 		_ = r.buf.MallocAck(min(max(got, 0), readSize))
@@ -188,13 +190,29 @@ func (r ioReader) Read(p []byte) (int, error) {
 type ioWriter struct{ w Writer }
 
 func (w ioWriter) Write(p []byte) (int, error) {
-	buf, err := w.w.Malloc(len(p))
-	if err != nil {
+	if err := copyInto(w.w, p); err != nil {
 		return 0, err
 	}
-	copy(buf, p)
 	if err := w.w.Flush(); err != nil {
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// copyInto adds a copy of p to w's pending bytes. Our own writers are spared
+// Malloc's zeroing. They are known by type, as a wrapper may have its own Malloc.
+func copyInto(w Writer, p []byte) error {
+	switch w := w.(type) {
+	case *LinkBuffer:
+		w.writeCopy(p)
+	case *sinkWriter:
+		w.buf.writeCopy(p)
+	case *readWriter:
+		return copyInto(w.Writer, p)
+	default:
+		buf, err := w.Malloc(len(p))
+		copy(buf, p)
+		return err
+	}
+	return nil
 }

@@ -25,6 +25,7 @@ func (c *connection) ReadFrom(r io.Reader) (total int64, err error) {
 	}
 	b := block.Get(32 << 10)
 	defer b.Release()
+	clear(b.Buf) // r may look at it, or count bytes that it has not filled
 	n, err := io.CopyBuffer(struct{ io.Writer }{c}, rest, b.Buf)
 	return total + n, err
 }

@@ -202,7 +202,7 @@ func (b *LinkBuffer) GetBytes(p [][]byte) (vs [][]byte) {
 	return vs
 }
 
-// Malloc adds n pending bytes and returns them to be filled before Flush.
+// Malloc adds n pending bytes and returns them, zeroed, to be filled before Flush.
 func (b *LinkBuffer) Malloc(n int) (buf []byte, err error) {
 	b.mu.Lock()
 	buf, err = b.out.malloc(n)
@@ -233,6 +233,15 @@ func (b *LinkBuffer) WriteBinary(p []byte) (n int, err error) {
 	b.out.write(p)
 	b.mu.Unlock()
 	return len(p), nil
+}
+
+// writeCopy adds a copy of p, whatever its size, to the pending bytes.
+func (b *LinkBuffer) writeCopy(p []byte) {
+	b.mu.Lock()
+	if len(p) > 0 {
+		copy(b.out.extend(len(p)), p)
+	}
+	b.mu.Unlock()
 }
 
 // WriteString is WriteBinary for a string.

@@ -192,7 +192,8 @@ func (q *readQueue) run(n int) []byte {
 	if len(q.window) == 0 {
 		q.widen(1)
 	}
-	return q.window[:min(n, len(q.window))]
+	n = min(n, len(q.window))
+	return q.window[:n:n]
 }
 
 // widen makes the window at least n bytes long. It never overwrites a byte that

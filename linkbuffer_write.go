@@ -29,6 +29,7 @@ type writeQueue struct {
 	appended   bool  // another buffer's blocks are among the pending ones
 }
 
+// malloc is extend for a user, who may send the bytes without filling them.
 func (q *writeQueue) malloc(n int) ([]byte, error) {
 	switch {
 	case q.fits(n):
@@ -39,10 +40,13 @@ func (q *writeQueue) malloc(n int) ([]byte, error) {
 	default:
 		q.grow(n)
 	}
-	return q.claim(n), nil
+	p := q.claim(n)
+	clear(p)
+	return p, nil
 }
 
-// extend adds n > 0 contiguous pending bytes.
+// extend adds n > 0 contiguous pending bytes. They are not zeroed, so the caller
+// must overwrite them all.
 func (q *writeQueue) extend(n int) []byte {
 	if !q.fits(n) {
 		q.grow(n)

@@ -51,7 +51,8 @@ type Reader interface {
 // One goroutine at a time may use a Writer, while another uses the [Reader].
 type Writer interface {
 	// Malloc adds n pending bytes, at most 1 GiB, and returns them in one piece,
-	// not zeroed. They stay in place and writable until Flush.
+	// zeroed. They stay in place and writable until Flush. A Connection's Write
+	// flushes too, so it must not run while they are still being filled.
 	Malloc(n int) (buf []byte, err error)
 
 	// WriteString is WriteBinary for a string.

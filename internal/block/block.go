@@ -60,7 +60,8 @@ func classOf(n int) (class uint8, size int) {
 	return uint8(firstClass + 4*(shift+2-minShift) + steps - 4), steps << shift
 }
 
-// Get returns an empty block with room for at least n bytes, not zeroed.
+// Get returns an empty block with room for at least n bytes. It is not zeroed,
+// and may hold anybody's data, so a user's code must see only what has been filled.
 func Get(n int) *Block {
 	class, size := classOf(n)
 	var b *Block
@@ -112,8 +113,8 @@ func header(p []byte) *Block {
 	return b
 }
 
-// Bytes returns the filled part of the block.
-func (b *Block) Bytes() []byte { return b.Buf[:b.Len] }
+// Bytes returns the filled part of the block, with no capacity beyond it.
+func (b *Block) Bytes() []byte { return b.Buf[:b.Len:b.Len] }
 
 // Spare returns the part of the block that is still to be filled.
 func (b *Block) Spare() []byte { return b.Buf[b.Len:] }
