@@ -15,6 +15,12 @@ import (
 //
 // Every Connection that this package returns is also a [ReadWriter], a [Conn], an
 // [io.ReaderFrom] and an [io.WriterTo], and has the other methods of [TCPConnection].
+//
+// Write may be called from any number of goroutines. But it sends the Writer's
+// pending bytes first, so it must not run while another goroutine uses the Writer.
+//
+// The functions of this package that take a Connection also take a wrapper that
+// embeds one, at any depth, or that keeps one in a field and returns its Writer.
 type Connection interface {
 	net.Conn
 
@@ -189,15 +195,6 @@ func (c *connection) self() Connection {
 
 // core finds the connection inside a TCPConnection or a UnixConnection.
 func (c *connection) core() *connection { return c }
-
-// coreOf returns the connection behind c, or nil if c is not this package's. It
-// sees through a wrapper that embeds a Connection, by way of its Reader.
-func coreOf(c Connection) *connection {
-	if c, ok := c.Reader().(interface{ core() *connection }); ok {
-		return c.core()
-	}
-	return nil
-}
 
 // more returns the extras, making them if need be.
 func (c *connection) more() *extras {

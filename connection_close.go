@@ -55,7 +55,8 @@ func (c *connection) Detach() error {
 // Hold keeps c open for a reply that another goroutine will write. Until release
 // is called, c counts as busy: the peer's half-close, Shutdown, a bad frame and
 // the max idle time all wait, as for a running handler. Close does not. Call Hold
-// in OnRequest. A second call of release does nothing.
+// in OnRequest. A second call of release does nothing, and neither does Hold on a
+// Connection that is not this package's.
 func Hold(c Connection) (release func()) {
 	core := coreOf(c)
 	if core == nil {
@@ -76,13 +77,17 @@ func Hold(c Connection) (release func()) {
 	}
 }
 
-// CloseCause returns why c was closed, or nil if it is open or not this
-// package's. It is meant for close callbacks. With errors.Is it matches
+// CloseCause returns why c was closed, nil if it is open, or [ErrUnsupported] if
+// it is not this package's. It is meant for close callbacks. With errors.Is it matches
 // net.ErrClosed after Close, io.EOF after the peer closed, the system's error
 // after a reset, [ErrReadTimeout] for a frame that took too long, or one of
 // [ErrMessageTooLarge], [ErrBadFrame], [ErrMaxIdleTime], [ErrShutdown] and [ErrPanic].
 func CloseCause(c Connection) error {
-	if core := coreOf(c); core != nil && core.state.has(closed) {
+	core := coreOf(c)
+	if core == nil {
+		return Exception(ErrUnsupported, "CloseCause on this connection")
+	}
+	if core.state.has(closed) {
 		return *core.cause
 	}
 	return nil

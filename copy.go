@@ -66,16 +66,3 @@ func (c *connection) passOn(w io.Writer) (int, error) {
 	c.tidy()
 	return n, err
 }
-
-// ourOwn does not see through wrappers, whose Read or Write may add something.
-func ourOwn(stream any) (*connection, bool) {
-	switch c := stream.(type) {
-	case *connection:
-		return c, true
-	case *TCPConnection:
-		return c.core(), true
-	case *UnixConnection:
-		return c.core(), true
-	}
-	return nil, false
-}

@@ -77,7 +77,7 @@ func (q *ShardQueue) Add(gts ...WriterGetter) {
 	q.pending = append(q.pending, gts...)
 	start := !q.running
 	if start {
-		q.running, q.release = true, hold(q.conn)
+		q.running, q.release = true, netpoll.Hold(q.conn)
 	}
 	q.mu.Unlock()
 	if start {
@@ -184,13 +184,4 @@ func (q *ShardQueue) fail() {
 	q.mu.Unlock()
 	q.retire()
 	_ = q.conn.Close()
-}
-
-// hold is [netpoll.Hold] for netpoll's own connections, which it knows by their
-// Detach method. Hold would call Reader, which another implementation may not expect.
-func hold(conn netpoll.Connection) (release func()) {
-	if _, ours := conn.(interface{ Detach() error }); ours {
-		return netpoll.Hold(conn)
-	}
-	return func() {}
 }
