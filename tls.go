@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -18,8 +19,8 @@ import (
 // it, everything works on plain text, and an idle connection holds no goroutine.
 //
 // A server's config needs a certificate. For [Dial] it may be nil, and an empty
-// ServerName is taken from the address. A ClientSessionCache's Put is called
-// while input is read, so it must not block.
+// ServerName is taken from the address. Renegotiation is refused, whatever the
+// config allows: a server that asks for it ends the connection with an error.
 func WithTLS(config *tls.Config) Option {
 	if config == nil {
 		config = new(tls.Config)
@@ -60,10 +61,11 @@ func handshake(ctx context.Context, c *connection, config *tls.Config) error {
 	if !c.state.has(dialled) {
 		t.conn = tls.Server(&t.wire, config)
 	} else {
+		config = config.Clone()
 		if config.ServerName == "" {
-			config = config.Clone()
 			config.ServerName = opts.serverName
 		}
+		config.Renegotiation = tls.RenegotiateNever // it is a handshake inside Read, which cannot wait here
 		t.conn = tls.Client(&t.wire, config)
 	}
 	if err := t.conn.HandshakeContext(ctx); err != nil {
@@ -71,6 +73,9 @@ func handshake(ctx context.Context, c *connection, config *tls.Config) error {
 			return ctx.Err() // bare, so that the dial error's Timeout sees it
 		}
 		return fmt.Errorf("TLS handshake: %w", err)
+	}
+	if c.state.has(dialled) {
+		t.tickets = interceptTickets(config)
 	}
 
 	c.mu.Lock()
@@ -90,8 +95,9 @@ func handshake(ctx context.Context, c *connection, config *tls.Config) error {
 // calls it, pollers included, since its wire never blocks.
 type tlsTransport struct {
 	transport
-	conn *tls.Conn
-	wire wire
+	conn    *tls.Conn
+	wire    wire
+	tickets *tickets // nil unless this is a client with a session cache
 }
 
 const (
@@ -104,17 +110,34 @@ const (
 )
 
 func (t *tlsTransport) recv(p []byte) (n int, err error) {
-	t.wire.dry = false
+	if t.tickets.holdInput() {
+		return t.tickets.takeInput(p)
+	}
+	w := &t.wire
+	w.dry = false
 	for records := 0; records < recordsPerRead && n < len(p) && err == nil; records++ {
 		var more int
 		more, err = t.conn.Read(p[n:])
 		n += more
 	}
-	_ = t.wire.flush(false) // reading may have queued an alert or a key update
+	_ = w.flush(false) // reading may have queued an alert or a key update
 	if err == errNoRecord {
-		err = errWouldBlock
+		if err = errWouldBlock; !w.dry { // crypto/tls has kept the error, and will never read again
+			err = errors.New("netpoll: TLS cannot resume an interrupted read")
+		}
+	}
+	if t.tickets.arrived() {
+		t.tickets.store(w.owner(), p[:n], err)
+		return 0, errWouldBlock
 	}
 	return n, err
+}
+
+func (t *tlsTransport) watch(c *connection, want readiness) error {
+	if t.tickets.arrived() {
+		want &^= readable
+	}
+	return t.transport.watch(c, want)
 }
 
 func (t *tlsTransport) send(head *block.Block, offset int, more bool) (int, error) {
@@ -127,11 +150,24 @@ func (t *tlsTransport) send(head *block.Block, offset int, more bool) (int, erro
 		defer all.Release()
 		plain = all.Bytes()
 	}
-	n, err := t.conn.Write(plain[:min(len(plain), sealSize)])
+	if plain = plain[:min(len(plain), sealSize)]; head.Foreign {
+		pageIn(plain)
+	}
+	n, err := t.conn.Write(plain)
 	if err != nil {
 		return n, err
 	}
 	return n, t.wire.flush(more)
+}
+
+// pageIn takes the page faults of p, which may be a file mapping, before
+// crypto/tls takes a lock that the poller needs to answer a key update.
+func pageIn(p []byte) {
+	var sum byte
+	for i := 0; i < len(p); i += 4 << 10 {
+		sum += p[i]
+	}
+	runtime.KeepAlive(sum + p[len(p)-1])
 }
 
 func (t *tlsTransport) closeWrite() error {
@@ -176,6 +212,8 @@ type wire struct {
 	err      error
 }
 
+func (w *wire) owner() *connection { return w.Conn.(*connection) }
+
 func (w *wire) Read(p []byte) (int, error) {
 	switch {
 	case w.inner == nil:
@@ -214,7 +252,7 @@ func (w *wire) Write(p []byte) (int, error) {
 
 // Close is how crypto/tls cancels a handshake.
 func (w *wire) Close() error {
-	w.Conn.(*connection).closeWith(fmt.Errorf("TLS handshake: %w", os.ErrDeadlineExceeded))
+	w.owner().closeWith(fmt.Errorf("TLS handshake: %w", os.ErrDeadlineExceeded))
 	return nil
 }
 
