@@ -33,7 +33,7 @@ func (c *connection) closedError(during string) error {
 	return closedBy(ErrConnClosed, during, c.more().outputErr)
 }
 
-// Malloc adds n pending bytes and returns them to be filled before Flush. See [Writer].
+// Malloc adds n pending bytes and returns them, zeroed, to be filled before Flush. See [Writer].
 func (c *connection) Malloc(n int) (buf []byte, err error) {
 	if err = c.writable("when malloc"); err != nil {
 		return nil, err
@@ -137,6 +137,7 @@ func (c *connection) Flush() (err error) {
 
 // Write sends the pending bytes and then p. It returns how much of p the kernel
 // took, and keeps none of the rest. Concurrent writes never interleave.
+// As it sends pending bytes, it must not run while another goroutine uses the [Writer].
 func (c *connection) Write(p []byte) (int, error) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()

@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/netpoll/netpoll/internal/race"
 )
 
 // Both functions here move what the kernel can move for them. Whatever they
@@ -62,6 +64,7 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 	for total < limit && err == nil {
 		var n int
 		err = c.plainSocket().use(func(fd int) (err error) {
+			race.BeforeWrite()
 			n, err = move(fd, int(min(limit-total, kernelChunk)))
 			return err
 		})
@@ -142,24 +145,43 @@ func (c *connection) fillPipe(pipe int) (int, error) {
 	c.mu.Lock()
 	defer c.unlock()
 	for !c.state.has(closed | inputEnded) {
-		n, err := splice(int(c.plainSocket().number), pipe, kernelChunk)
+		n, err := c.plainSocket().recvToPipe(pipe)
 		switch {
 		case n > 0:
 			c.countReceived(n)
 			return n, nil
-		case err == nil:
-			c.endInput(io.EOF)
 		case err == unix.EINVAL:
 			return 0, nil
-		case err == unix.EAGAIN:
+		case err == errWouldBlock:
 			if err := c.waitForInput(expiry); err != nil {
 				return 0, err
 			}
-		case err != unix.EINTR:
-			c.endInput(os.NewSyscallError("read", err))
+		case err != nil:
+			c.endInput(err)
 		}
 	}
 	return 0, nil
+}
+
+// recvToPipe is recv into an empty pipe. A bare EINVAL means that f cannot be spliced.
+func (f *netFD) recvToPipe(pipe int) (int, error) {
+	n, err := splice(int(f.number), pipe, kernelChunk)
+	switch {
+	case n > 0:
+		race.AfterRead(int(f.number))
+		return n, nil
+	case err == unix.EINVAL:
+		return 0, err
+	case err != nil && err != unix.EAGAIN && err != unix.EINTR:
+		return 0, os.NewSyscallError("read", err)
+	}
+	// At TCP urgent data splice reports the end, or that it would block. A read steps over it.
+	var next [1]byte
+	if n, err = f.recv(next[:]); n == 0 {
+		return 0, err
+	}
+	n, err = unix.Write(pipe, next[:])
+	return n, os.NewSyscallError("write", err)
 }
 
 func splice(from, to, size int) (int, error) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -102,7 +103,7 @@ func (f *netFD) end(flags int32) {
 func (f *netFD) recv(p []byte) (int, error) {
 	n, err := sys.Fault(sys.CallRecv, len(p))
 	if err == nil && f.kind == notSocket {
-		n, err = unix.Read(int(f.number), p[:n])
+		n, err = syscall.Read(int(f.number), p[:n])
 	} else if err == nil {
 		n, err = sys.Recv(int(f.number), p[:n])
 	}
@@ -121,6 +122,14 @@ func (f *netFD) recv(p []byte) (int, error) {
 	return n, nil
 }
 
+const (
+	// maxSend is the most that one call is given: darwin refuses 2 GiB.
+	maxSend = 1 << 30
+	// maxRawForeign is how much of a caller's memory, which may be a file mapping,
+	// a raw call may send. It risks no more page faults than WriteBinary's copy does.
+	maxRawForeign = BinaryInplaceThreshold
+)
+
 func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error) {
 	if head == nil {
 		return 0, nil
@@ -129,12 +138,12 @@ func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error
 		return 0, net.ErrClosed
 	}
 	p := head.Bytes()[offset:]
-	switch n, err = sys.Fault(sys.CallSend, len(p)); {
+	switch n, err = sys.Fault(sys.CallSend, min(len(p), maxSend)); {
 	case err != nil:
 	case f.kind == notSocket:
-		n, err = unix.Write(int(f.number), p[:n])
+		n, err = syscall.Write(int(f.number), p[:n])
 	case head.Next == nil || n < len(p):
-		n, err = sys.Send(int(f.number), p[:n], more)
+		n, err = sys.Send(int(f.number), p[:n], more, head.Foreign && n > maxRawForeign)
 	default:
 		n, err = f.sendChain(head, offset, more)
 	}
@@ -156,10 +165,15 @@ func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error
 // sendChain is apart from send so that only chains pay for its large frame.
 func (f *netFD) sendChain(b *block.Block, offset int, more bool) (int, error) {
 	bufs := make([][]byte, 0, sys.MaxBuffers)
-	for ; b != nil && len(bufs) < cap(bufs); b, offset = b.Next, 0 {
-		bufs = append(bufs, b.Bytes()[offset:])
+	total, foreign := 0, 0
+	for ; b != nil && len(bufs) < cap(bufs) && total < maxSend; b, offset = b.Next, 0 {
+		size := min(b.Len-offset, maxSend-total)
+		bufs = append(bufs, b.Buf[offset:offset+size])
+		if total += size; b.Foreign {
+			foreign += size
+		}
 	}
-	return sys.SendAll(int(f.number), bufs, more)
+	return sys.SendAll(int(f.number), bufs, more, foreign > maxRawForeign)
 }
 
 func (f *netFD) push() { _ = f.use(sys.Push) }

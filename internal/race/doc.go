@@ -1,2 +1,2 @@
-// Package race provides a lock that exists only for the race detector.
+// Package race holds what exists only for the race detector.
 package race

@@ -2,6 +2,9 @@
 
 package race
 
+// Enabled is whether this is a race build.
+const Enabled = false
+
 // A Mutex locks only in race builds.
 type Mutex struct{}
 

@@ -3,10 +3,14 @@
 package sys
 
 import (
+	"fmt"
 	"runtime"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/netpoll/netpoll/internal/race"
 )
 
 const (
@@ -15,23 +19,36 @@ const (
 )
 
 // Only libc's wrappers are used here: darwin and openbsd refuse calls by number.
+// Read and Write are package syscall's, which the race detector pairs with package net's.
 
 // Recv reads from a socket.
-func Recv(fd int, p []byte) (int, error) { return unix.Read(fd, p) }
+func Recv(fd int, p []byte) (int, error) { return syscall.Read(fd, p) }
 
 // Send writes a prefix of p.
-func Send(fd int, p []byte, _ bool) (int, error) { return sent(unix.Write(fd, p)) }
-
-// SendAll is Send for several buffers.
-func SendAll(fd int, bufs [][]byte, _ bool) (int, error) {
-	return sent(unix.SendmsgBuffers(fd, slices.Clone(bufs), nil, nil, 0)) // cloned, so that bufs stays on the stack
+func Send(fd int, p []byte, _, _ bool) (int, error) {
+	n, err := syscall.Write(fd, p)
+	return n, sendError(fd, err)
 }
 
-func sent(n int, err error) (int, error) {
-	if err == unix.EPROTOTYPE { // darwin's answer to a write that races with the peer's close
-		err = unix.ECONNRESET
+// SendAll is Send for several buffers.
+func SendAll(fd int, bufs [][]byte, _, _ bool) (int, error) {
+	race.BeforeWrite()
+	n, err := unix.SendmsgBuffers(fd, slices.Clone(bufs), nil, nil, 0) // cloned, so that bufs stays on the stack
+	return n, sendError(fd, err)
+}
+
+func sendError(fd int, err error) error {
+	switch err {
+	case unix.EPROTOTYPE: // darwin's answer to a write that races with the peer's close
+		return unix.ECONNRESET
+	case unix.ENOBUFS, unix.ENOMEM:
+		// A stream may have queued part of the write, and gives no count, so a retry
+		// could repeat bytes. Wrapped, the error no longer passes for one to retry.
+		if style, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); style == unix.SOCK_STREAM {
+			return fmt.Errorf("%w, perhaps after part of the data", err)
+		}
 	}
-	return n, err
+	return err
 }
 
 // DropError does nothing, as only Linux queues a socket's errors.

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/netpoll/netpoll/internal/race"
 )
 
 const (
@@ -18,18 +20,29 @@ const (
 
 var keepAliveTimes = []int{unix.TCP_KEEPIDLE, unix.TCP_KEEPINTVL}
 
-// The calls here cannot block, so they are made raw: the scheduler need not hear
-// of them. They are kept shallow, as each return after one is a mispredicted branch.
+// The calls here never wait for the socket, so they are made raw: the scheduler need
+// not hear of them. They are kept shallow, as each return after one is a mispredicted
+// branch. But a raw call that waits for the disk, on a page fault, holds up every
+// garbage collection, so a send says whether its memory may be paged out.
 
 // Recv reads from a socket.
 func Recv(fd int, p []byte) (int, error) {
 	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM,
 		uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+	if errno == 0 {
+		race.AfterRead(fd)
+	}
 	return result(n, errno)
 }
 
 // Send writes a prefix of p. With more set, the kernel may hold a partial segment back until [Push].
-func Send(fd int, p []byte, more bool) (int, error) {
+func Send(fd int, p []byte, more, mayFault bool) (int, error) {
+	race.BeforeWrite()
+	if mayFault {
+		n, _, errno := syscall.Syscall6(unix.SYS_SENDTO,
+			uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), sendFlags(more), 0, 0)
+		return result(n, errno)
+	}
 	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO,
 		uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), sendFlags(more), 0, 0)
 	return result(n, errno)
@@ -43,7 +56,7 @@ func sendFlags(more bool) uintptr {
 }
 
 // SendAll is Send for several buffers, none of them empty.
-func SendAll(fd int, bufs [][]byte, more bool) (int, error) {
+func SendAll(fd int, bufs [][]byte, more, mayFault bool) (int, error) {
 	var iovecs [MaxBuffers]unix.Iovec
 	for i, p := range bufs {
 		iovecs[i].Base = &p[0]
@@ -51,6 +64,11 @@ func SendAll(fd int, bufs [][]byte, more bool) (int, error) {
 	}
 	msg := unix.Msghdr{Iov: &iovecs[0]}
 	msg.SetIovlen(len(bufs))
+	race.BeforeWrite()
+	if mayFault {
+		n, _, errno := syscall.Syscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(more))
+		return result(n, errno)
+	}
 	n, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(more))
 	return result(n, errno)
 }

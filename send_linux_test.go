@@ -1,0 +1,63 @@
+package netpoll_test
+
+import (
+	"io"
+	"net"
+	"regexp"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/testkit"
+)
+
+func sendUrgentByte(t *testing.T, c net.Conn) {
+	t.Helper()
+	raw, err := c.(*net.TCPConn).SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) { err = unix.Send(int(fd), []byte("!"), unix.MSG_OOB) }))
+	require.NoError(t, err)
+}
+
+func TestRelayStepsOverUrgentData(t *testing.T) {
+	testkit.CheckLeaks(t)
+	r := newRelay(t, "tcp")
+	result := r.start(t)
+	sendUrgentByte(t, r.sender)
+	testkit.Send(t, r.sender, "open")
+	testkit.Expect(t, r.receiver, "open")
+
+	sendUrgentByte(t, r.sender)
+	testkit.Send(t, r.sender, "last")
+	testkit.CloseWrite(t, r.sender)
+	expectCopied(t, result, len("12openlast"))
+	testkit.Expect(t, r.receiver, "last")
+}
+
+// A caller's memory may be a file mapping, whose page faults wait for the disk.
+// The world can stop during such a send only if the scheduler knows of the call,
+// and then a stack dump, which stops the world, can catch a goroutine inside it.
+func TestWorldCanStopDuringASendOfTheCallersMemory(t *testing.T) {
+	if testkit.Portable || runtime.GOMAXPROCS(0) == 1 {
+		t.Skip("needs our own sends, and a second P to watch them from")
+	}
+	inCall := regexp.MustCompile(`\[syscall.*\n(.+\n)*.*/sys\.Send`)
+	for name, header := range map[string]string{"alone": "", "in a chain": "header"} {
+		header := header
+		t.Run(name, func(t *testing.T) {
+			c, peer := checkedPair(t)
+			go io.Copy(io.Discard, peer) //nolint:errcheck // ends with the connection
+			go func(w netpoll.Writer) {
+				for w.Flush() == nil {
+					_, _ = w.WriteString(header)
+					_, _ = w.WriteBinary(overflow)
+				}
+			}(c.Writer())
+			dump := make([]byte, miB)
+			testkit.Eventually(t, func() bool { return inCall.Match(dump[:runtime.Stack(dump, true)]) }, "a send in the syscall state")
+		})
+	}
+}
