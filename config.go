@@ -13,8 +13,8 @@ import (
 // Config holds the process-wide settings. [Configure] skips the fields that are
 // zero or negative, except LoadBalance and EdgeTriggered.
 type Config struct {
-	// PollerNum is the number of pollers. The default is half of GOMAXPROCS,
-	// rounded up, and at most one for each core.
+	// PollerNum is the number of pollers. The default is GOMAXPROCS, and at
+	// most one for each core.
 	PollerNum int
 	// BufferSize has no effect: input buffers are sized to what arrives.
 	BufferSize int

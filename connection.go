@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/sched"
 )
 
 // A Connection is a [net.Conn] whose input is read in the background, and which
@@ -97,7 +98,7 @@ type extras struct {
 	lastActive                  atomic.Int64 // kept only under WithMaxIdleTime
 
 	// Guarded by the connection's lock.
-	readable, writable sync.Cond
+	readable, writable sched.Cond
 	wanted             int // the length that a reader is waiting for
 	timer              *time.Timer
 	timerAt            instant // zero unless the timer is set
@@ -202,7 +203,8 @@ func (c *connection) more() *extras {
 		return x
 	}
 	x := new(extras)
-	x.readable.L, x.writable.L = &c.mu, &c.mu
+	x.readable.Init(&c.mu)
+	x.writable.Init(&c.mu)
 	c.extras.CompareAndSwap(nil, x)
 	return c.extras.Load()
 }

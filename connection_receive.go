@@ -25,7 +25,7 @@ const (
 func (c *connection) receive() (total int) {
 	for reads := 0; c.interest()&readable != 0; reads++ {
 		if c.state.has(bypassed) {
-			c.more().readable.Signal()
+			c.more().readable.Broadcast()
 			break
 		}
 		room := c.room()
@@ -50,7 +50,7 @@ func (c *connection) receive() (total int) {
 	if total > 0 {
 		c.countReceived(total)
 		if x := c.extras.Load(); x != nil && x.wanted > 0 && c.Len() >= x.wanted {
-			x.readable.Signal()
+			x.readable.Broadcast()
 		}
 	}
 	return total

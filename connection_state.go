@@ -219,6 +219,10 @@ func (c *connection) handle(what readiness, b *batch) {
 	c.mu.Lock()
 	b.bytes += c.react(what)
 	todo := c.advance()
+	if x := c.extras.Load(); x != nil {
+		b.Follow(&x.readable)
+		b.Follow(&x.writable)
+	}
 	c.mu.Unlock()
 	c.dispatch(todo, b)
 }
@@ -295,16 +299,12 @@ func (c *connection) dispatch(todo work, b *batch) {
 }
 
 func (c *connection) submitUserCode(task worker.Task, b *batch) {
-	if run := runner.Custom(); run != nil {
-		run(c.ctx, task.Run)
-	} else {
-		c.submit(task, b)
-	}
+	c.submit(runner.Task(c.ctx, task), b)
 }
 
 func (c *connection) submit(task worker.Task, b *batch) {
 	if b != nil {
-		b.tasks = append(b.tasks, task)
+		b.Tasks = append(b.Tasks, task)
 	} else {
 		c.reactor.workers.Submit(task)
 	}

@@ -316,7 +316,7 @@ func (c *connection) roomToSend() {
 	c.state.clear(awaitingRoom)
 	c.state.set(becameRoom)
 	if x := c.extras.Load(); x != nil {
-		x.writable.Signal()
+		x.writable.Broadcast()
 	}
 }
 
@@ -330,5 +330,5 @@ func (c *connection) markBroken(err error) {
 		x.inputErr = err // the kernel reports a reset once, and reads will see a clean end
 	}
 	c.state.set(broken)
-	x.writable.Signal()
+	x.writable.Broadcast()
 }

@@ -165,11 +165,11 @@ func (p *port) admit(messages []sys.Message, tasks []worker.Task) []worker.Task 
 	}
 	p.mu.Unlock()
 
-	if run := runner.Custom(); run != nil { // it may queue a task behind a blocked one, so no reply waits for it
-		for _, task := range tasks[first:] {
-			run(context.Background(), task.Run)
+	if runner.Custom() != nil { // it may queue a task behind a blocked one, so no reply waits for it
+		for i := first; i < len(tasks); i++ {
+			tasks[i] = runner.Task(context.Background(), tasks[i])
 		}
-		return tasks[:first]
+		return tasks
 	}
 	if len(tasks) > first {
 		tasks[len(tasks)-1].(*datagramTask).endsBatch = true

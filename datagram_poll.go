@@ -65,7 +65,7 @@ func (s *udpSocket) handle(what readiness, b *batch) {
 		messages = s.in.Receive(s.fd)
 	}
 	s.inMu.Unlock()
-	b.tasks = s.port.admit(messages, b.tasks)
+	b.Tasks = s.port.admit(messages, b.Tasks)
 }
 
 func (s *udpSocket) send(m sys.Message) {

@@ -2,10 +2,11 @@ package netpoll
 
 import (
 	"math"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/netpoll/netpoll/internal/sched"
 )
 
 // An instant is a time on the monotonic clock. Zero means none.
@@ -68,7 +69,7 @@ func (c *connection) SetWriteDeadline(t time.Time) error {
 	return nil
 }
 
-func (c *connection) setDeadline(deadline *atomic.Int64, waiters *sync.Cond, t time.Time) {
+func (c *connection) setDeadline(deadline *atomic.Int64, waiters *sched.Cond, t time.Time) {
 	var at instant
 	if !t.IsZero() {
 		at = now().add(time.Until(t))
@@ -144,7 +145,7 @@ func (c *connection) wakeAll() {
 
 // wait releases mu until cond is signalled, or for a moment if there is work to
 // start. Either way the caller must check its condition again.
-func (c *connection) wait(cond *sync.Cond) {
+func (c *connection) wait(cond *sched.Cond) {
 	state, written := c.state.load(), c.in.written.Load()
 	todo := c.advance()
 	if todo == 0 && state == c.state.load() && written == c.in.written.Load() {

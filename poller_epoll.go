@@ -3,43 +3,32 @@
 package netpoll
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
-	"runtime"
-	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/netpoll/netpoll/internal/sched"
 	"github.com/netpoll/netpoll/internal/sys"
 )
 
-// A poller is an epoll instance. It never blocks in epoll_wait, which would tie
-// up a thread and, for a while, its P. Its descriptor is readable when it has
-// events, so it waits for that in the runtime's own poller.
+// A poller is an epoll instance. Its descriptor is readable when it has events, so
+// it sleeps in the runtime's own poller, where it holds neither a thread nor a P.
 type poller struct {
 	epoll int
-	bell  int // an eventfd in the set, for yield
 	file  *os.File
 	conn  syscall.RawConn
 
-	raw      [eventsPerRound]unix.EpollEvent
-	events   []event
-	err      error
-	unbroken int // events since the goroutine last slept
-
-	stirAfter atomic.Int64 // the instant from which stir may look; zero while awake
-
-	tryPoll, ringOnce func(uintptr) bool // made once, to save an allocation per call
+	raw     [eventsPerRound]unix.EpollEvent
+	events  []event
+	err     error
+	fetched func(uintptr) bool // made once, to save an allocation per sleep
 }
 
-const (
-	bellSlot     = -1
-	stirInterval = 50 * time.Microsecond
-)
+const sleepKeepsP = false
 
 func newPoller() (*poller, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -51,44 +40,17 @@ func newPoller() (*poller, error) {
 	if err == nil {
 		p.conn, err = p.file.SyscallConn()
 	}
-	if err == nil {
-		err = p.addBell()
-	}
 	if err != nil {
-		return nil, errors.Join(err, p.file.Close())
+		return nil, errors.Join(err, p.close())
 	}
-	p.tryPoll = func(uintptr) bool {
-		if p.fetch(); len(p.events) > 0 || p.err != nil {
-			return true
-		}
-		p.unbroken = 0
-		p.stirAfter.Store(int64(now().add(stirInterval)))
-		return false
-	}
-	p.ringOnce = func(uintptr) bool {
-		if p.unbroken == 0 {
-			return true
-		}
-		p.unbroken = 0
-		var one [8]byte
-		binary.NativeEndian.PutUint64(one[:], 1)
-		_, err := unix.Write(p.bell, one[:])
-		return err != nil
+	p.fetched = func(uintptr) bool {
+		p.fetch()
+		return len(p.events) > 0 || p.err != nil
 	}
 	return p, nil
 }
 
-func (p *poller) addBell() (err error) {
-	if p.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
-		return os.NewSyscallError("eventfd", err)
-	}
-	// Edge-triggered, so that it never has to be read.
-	err = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_ADD, p.bell, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: bellSlot})
-	if err != nil {
-		return errors.Join(os.NewSyscallError("epoll_ctl", err), unix.Close(p.bell))
-	}
-	return nil
-}
+func (p *poller) close() error { return p.file.Close() }
 
 func (p *poller) watch(fd int, t token, was, want readiness) error {
 	op := unix.EPOLL_CTL_MOD
@@ -118,45 +80,38 @@ func (p *poller) watch(fd int, t token, was, want readiness) error {
 	return os.NewSyscallError("epoll_ctl", err)
 }
 
-func (p *poller) poll(wait bool) ([]event, error) {
-	if !wait {
+func (p *poller) poll(limit time.Duration) ([]event, error) {
+	switch {
+	case limit == sched.Sleep:
+		if err := p.conn.Read(p.fetched); err == os.ErrDeadlineExceeded { // roused
+			return nil, p.file.SetReadDeadline(time.Time{})
+		} else if err != nil {
+			return nil, err
+		}
+	case limit > 0 && !p.awaitReadable(limit):
+		return nil, nil
+	default:
 		p.fetch()
-	} else if err := p.sleepUntil(p.tryPoll); err != nil {
-		return nil, err
 	}
-	p.unbroken += len(p.events)
 	if p.err == unix.EINTR {
 		return nil, nil
 	}
 	return p.events, os.NewSyscallError("epoll_wait", p.err)
 }
 
-// sleepUntil calls done, and again whenever the epoll instance may have events.
-// It returns early, with no events, if it is stirred.
-func (p *poller) sleepUntil(done func(uintptr) bool) error {
-	p.events, p.err = p.events[:0], nil
-	err := p.conn.Read(done)
-	sys.KeepPreemptive()
-	if p.stirAfter.Load() != 0 {
-		p.stirAfter.Store(0)
+func (p *poller) rouse() {
+	if p.awaitReadable(0) {
+		_ = p.file.SetReadDeadline(time.Unix(1, 0)) // fails only once the file is closed
 	}
-	if err == os.ErrDeadlineExceeded {
-		return p.file.SetReadDeadline(time.Time{})
-	}
-	return err
 }
 
-// stir lets requests be read while a run of woken handlers keeps every P busy.
-// Left to the runtime they would wait for the end of it, and then all block
-// together while the Ps stand idle.
-func (p *poller) stir() {
-	after := p.stirAfter.Load()
-	if !instant(after).passed() || !p.stirAfter.CompareAndSwap(after, int64(now().add(stirInterval))) {
-		return
-	}
-	if sys.Readable(p.epoll) {
-		_ = p.file.SetReadDeadline(epoch)
-	}
+// awaitReadable uses ppoll, as epoll_wait counts in milliseconds. The call is raw, which
+// keeps the P. It cannot hold up a collection, whose preemption signal interrupts it.
+func (p *poller) awaitReadable(limit time.Duration) bool {
+	timeout := unix.NsecToTimespec(int64(limit))
+	watched := unix.PollFd{Fd: int32(p.epoll), Events: unix.POLLIN}
+	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	return n != 0
 }
 
 func (p *poller) fetch() {
@@ -170,9 +125,6 @@ func (p *poller) fetch() {
 		return
 	}
 	for _, raw := range p.raw[:n] {
-		if raw.Fd == bellSlot {
-			continue
-		}
 		e := event{token: token{uint32(raw.Fd), uint32(raw.Pad)}}
 		if raw.Events&unix.EPOLLIN != 0 {
 			e.what |= readable
@@ -187,14 +139,5 @@ func (p *poller) fetch() {
 			e.what |= readable | writable | hungUp
 		}
 		p.events = append(p.events, e)
-	}
-}
-
-// yield now and then passes through the runtime's poller. The runtime looks at
-// its own sockets only when a P has nothing to run, so a reactor that is always
-// runnable would leave package net, and the other reactors, to wait 10 ms.
-func (p *poller) yield() {
-	if p.unbroken < 4*eventsPerRound || p.sleepUntil(p.ringOnce) != nil {
-		runtime.Gosched()
 	}
 }

@@ -4,9 +4,9 @@ package netpoll
 
 import (
 	"os"
-	"runtime"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/netpoll/netpoll/internal/kqueue"
 	"github.com/netpoll/netpoll/internal/sys"
@@ -27,6 +27,8 @@ type poller struct {
 	fetches uint64 // begun so far
 }
 
+const sleepKeepsP = true
+
 const _ = uint(eventsPerRound - kqueue.MaxEvents) // a fetch must fit in a round
 
 type registration struct {
@@ -45,6 +47,11 @@ func newPoller() (*poller, error) {
 	}
 	return &poller{queue: queue, owners: map[int]registration{}}, nil
 }
+
+// rouse has nothing to do, as the kernel wakes a sleeping poll itself.
+func (*poller) rouse() {}
+
+func (p *poller) close() error { return p.queue.Close() }
 
 func (p *poller) watch(fd int, t token, was, want readiness) error {
 	p.mu.Lock()
@@ -88,22 +95,22 @@ func modeFor(filter kqueue.Filter, want readiness) kqueue.Action {
 	return kqueue.Add
 }
 
-func (p *poller) poll(wait bool) ([]event, error) {
-	fetched, err := p.fetch(wait)
+func (p *poller) poll(limit time.Duration) ([]event, error) {
+	fetched, err := p.fetch(limit)
 	if err != nil && err != syscall.EINTR && err != syscall.ETIMEDOUT {
 		return nil, os.NewSyscallError("kevent", err)
 	}
 	return p.match(fetched), nil
 }
 
-func (p *poller) fetch(wait bool) ([]kqueue.Event, error) {
+func (p *poller) fetch(limit time.Duration) ([]kqueue.Event, error) {
 	if _, err := sys.Fault(sys.CallPollWait, 0); err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
 	p.fetches++
 	p.mu.Unlock()
-	return p.queue.Wait(wait)
+	return p.queue.Wait(limit)
 }
 
 // match addresses the latest fetch's events to their owners.
@@ -127,8 +134,3 @@ func (p *poller) match(fetched []kqueue.Event) []event {
 	}
 	return events
 }
-
-func (*poller) yield() { runtime.Gosched() }
-
-// stir has nothing to do, as the kernel wakes a waiting poll itself.
-func (*poller) stir() {}

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/netpoll/netpoll/internal/sched"
+
 	"github.com/netpoll/netpoll/internal/sys"
 )
 
@@ -34,7 +36,7 @@ func socketHolding(t *testing.T, input string) (fd, peer int) {
 
 func expectEvents(t *testing.T, p *poller, want ...event) {
 	t.Helper()
-	got, err := p.poll(false)
+	got, err := p.poll(0)
 	require.NoError(t, err)
 	assert.ElementsMatch(t, want, got)
 }
@@ -45,7 +47,7 @@ func TestKqueueKeepsAnEventFromTheNextOwner(t *testing.T) {
 		fd, peer := socketHolding(t, "")
 		require.NoError(t, p.watch(fd, old, 0, want))
 		require.NoError(t, unix.Shutdown(peer, unix.SHUT_WR))
-		fetched, err := p.fetch(true)
+		fetched, err := p.fetch(sched.Sleep)
 		require.NoError(t, err)
 		require.Len(t, fetched, 1)
 
@@ -79,7 +81,7 @@ func TestKqueueWatchesAPausedSocketWithoutSpinning(t *testing.T) {
 
 	require.NoError(t, p.watch(fd, owner, readable|hungUp, hungUp))
 	expectEvents(t, p)
-	fetched, err := p.fetch(false)
+	fetched, err := p.fetch(0)
 	require.NoError(t, err)
 	assert.Empty(t, fetched)
 	require.NoError(t, unix.Shutdown(peer, unix.SHUT_WR))

@@ -44,8 +44,8 @@ func (m *pollManager) start() ([]*reactor, error) {
 	defer m.mu.Unlock()
 	count := m.count
 	if count == 0 {
-		// Reading is under half of a request's cost; the other Ps are for handlers.
-		count = min((runtime.GOMAXPROCS(0)+1)/2, runtime.NumCPU())
+		// A reactor with quick handlers keeps one P busy.
+		count = min(runtime.GOMAXPROCS(0), runtime.NumCPU())
 	}
 	for len(m.started) < count {
 		r, err := newReactor()

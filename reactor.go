@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/netpoll/netpoll/internal/sched"
 	"github.com/netpoll/netpoll/internal/worker"
 )
 
@@ -30,7 +31,7 @@ type watcher interface {
 
 // A batch is the work that a round of events has given rise to.
 type batch struct {
-	tasks []worker.Task
+	sched.Round
 	bytes int // read in this round
 }
 

@@ -3,25 +3,27 @@
 package netpoll
 
 import (
-	"runtime"
+	"errors"
 	"time"
 
 	"github.com/netpoll/netpoll/internal/logging"
+	"github.com/netpoll/netpoll/internal/sched"
 )
 
 // Each backend defines a poller with these methods. It reports readiness and
-// nothing more: it never reads, writes or closes a socket.
+// nothing more: it never reads, writes or closes a socket, and package sched
+// decides when it waits.
 var _ interface {
 	// watch changes what fd is watched for, from any goroutine. Wanting nothing
 	// removes it. A condition that already holds is reported, in either mode.
 	watch(fd int, t token, was, want readiness) error
-	// poll returns the events that are ready, after waiting for one if told to.
-	// It may return none, and the result is valid until the next call.
-	poll(wait bool) ([]event, error)
-	// yield lets other goroutines run.
-	yield()
-	// stir hurries a waiting poll along if events are ready, from any goroutine.
-	stir()
+	// poll returns the events that are ready, after waiting up to limit for one,
+	// or without end if that is [sched.Sleep]. It may return none, and the result
+	// is valid until the next call.
+	poll(limit time.Duration) ([]event, error)
+	// rouse ends a sleeping poll at once if events are ready, from any goroutine.
+	rouse()
+	close() error
 } = (*poller)(nil)
 
 type event struct {
@@ -29,15 +31,11 @@ type event struct {
 	what  readiness
 }
 
+// A round is kept small enough for its blocks to be handled, and reused, while
+// they are still in cache.
 const (
-	// A round is kept small enough for its blocks to be handled, and reused,
-	// while they are still in cache.
 	eventsPerRound = 64
 	bytesPerRound  = 256 << 10
-
-	// spinTime is how long a reactor polls for the next message of a lively
-	// exchange before it sleeps. Sleeping and waking cost about as much.
-	spinTime = 50 * time.Microsecond
 )
 
 func newReactor() (*reactor, error) {
@@ -45,78 +43,73 @@ func newReactor() (*reactor, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &reactor{poller: p}
-	r.workers.OnIdle = p.stir
-	go r.run()
-	return r, nil
+	loop := &pollLoop{reactor: &reactor{poller: p}}
+	if loop.turns, err = sched.NewTurns(loop, sleepKeepsP); err != nil {
+		return nil, errors.Join(err, p.close())
+	}
+	loop.workers.OnIdle = loop.turns.WorkerIdle
+	go loop.run()
+	return loop.reactor, nil
 }
 
-// run is the event loop.
-func (r *reactor) run() {
-	var (
-		watchers [eventsPerRound]watcher
-		round    batch
-		pace     pace
-	)
-	for {
-		events := r.nextEvents(&pace)
-		r.mu.Lock()
-		for i, e := range events {
-			if s := r.slot(e.token.slot); s.generation == e.token.generation {
-				watchers[i] = s.watcher
-			}
-		}
-		r.mu.Unlock()
+// A pollLoop is the state of a reactor's one polling goroutine.
+type pollLoop struct {
+	*reactor
+	turns    *sched.Turns
+	events   []event
+	watchers [eventsPerRound]watcher // the owner of each event, or nil if it is stale
+	round    batch
+}
 
-		for i, e := range events {
-			if watchers[i] != nil {
-				watchers[i].handle(e.what, &round)
-				watchers[i] = nil
-			}
-			if last := i == len(events)-1; last || round.bytes >= bytesPerRound {
-				pace.observe(events, round.bytes)
-				r.workers.Submit(round.tasks...)
-				clear(round.tasks)
-				round = batch{tasks: round.tasks[:0]}
-				r.poller.yield()
-			}
-		}
+func (l *pollLoop) run() {
+	var previous token
+	for lone := false; ; {
+		l.turns.AwaitEvents(lone)
+		l.findWatchers()
+		received := l.deliver()
+		lone = len(l.events) == 1 && l.events[0].token == previous && received > 0 && received <= smallRead
+		previous = l.events[0].token
 	}
 }
 
-func (r *reactor) nextEvents(pace *pace) []event {
-	idleSince := now()
-	for {
-		spin := pace.lively() && now() < idleSince.add(spinTime)
-		events, err := r.poller.poll(!spin)
-		switch {
-		case err != nil:
-			logging.Logger().Error("netpoll: polling failed", "error", err)
-			time.Sleep(100 * time.Millisecond)
-		case len(events) > 0:
-			if now() > idleSince.add(spinTime) {
-				pace.streak = 0
-			}
-			return events
-		case spin:
-			runtime.Gosched()
+// Poll implements [sched.Poller].
+func (l *pollLoop) Poll(limit time.Duration) bool {
+	var err error
+	if l.events, err = l.poller.poll(limit); err != nil {
+		logging.Logger().Error("netpoll: polling failed", "error", err)
+		time.Sleep(100 * time.Millisecond)
+	}
+	return len(l.events) > 0
+}
+
+// Rouse implements [sched.Poller].
+func (l *pollLoop) Rouse() { l.poller.rouse() }
+
+func (l *pollLoop) findWatchers() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, e := range l.events {
+		if s := l.slot(e.token.slot); s.generation == e.token.generation {
+			l.watchers[i] = s.watcher
 		}
 	}
 }
 
-// A pace recognises one connection exchanging small messages in quick turns: the
-// only traffic for which polling without sleep gains more than it costs.
-type pace struct {
-	last   token
-	streak int
-}
-
-func (p *pace) lively() bool { return p.streak >= 4 }
-
-func (p *pace) observe(events []event, bytes int) {
-	if len(events) == 1 && events[0].token == p.last && bytes > 0 && bytes <= smallRead {
-		p.streak = min(p.streak+1, 4)
-	} else {
-		p.last, p.streak = events[0].token, 0
+// deliver handles the events and starts the work that follows. It returns how many bytes were read.
+func (l *pollLoop) deliver() (received int) {
+	for i, e := range l.events {
+		if l.watchers[i] != nil {
+			l.watchers[i].handle(e.what, &l.round)
+			l.watchers[i] = nil
+		}
+		// Of several woken goroutines all but one join the P's queue, and for every 61
+		// that it takes from there the runtime gives the P to the global queue.
+		oneAtATime := l.round.Woke() && l.turns.Contended()
+		if oneAtATime || i == len(l.events)-1 || l.round.bytes >= bytesPerRound {
+			received, l.round.bytes = received+l.round.bytes, 0
+			l.round.Start(&l.workers)
+			l.turns.EndRound()
+		}
 	}
+	return received
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/netpoll/netpoll"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/runner"
+	"github.com/netpoll/netpoll/internal/sched"
 )
 
 // ShardSize is GOMAXPROCS at start-up, the customary size for [NewShardQueue].
@@ -124,14 +125,14 @@ func (q *ShardQueue) run() {
 //
 // The scheduler runs a new goroutine ahead of those already runnable, so without
 // yielding the worker would flush each message alone, just before its siblings
-// add theirs. When nothing else is runnable a yield returns at once.
+// add theirs. When nothing else is queued on the P a yield returns at once.
 func (q *ShardQueue) gather() []WriterGetter {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for seen, yields := 0, 0; seen < len(q.pending) && yields < maxYields; yields++ {
 		seen = len(q.pending)
 		q.mu.Unlock()
-		runtime.Gosched()
+		sched.Requeue()
 		q.mu.Lock()
 	}
 	batch := q.pending

@@ -4,6 +4,7 @@ package kqueue
 
 import (
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,12 +47,12 @@ func (q *Queue) Change(fd int, filter Filter, action Action) error {
 	return nil
 }
 
-// Wait returns the pending events, after blocking for one if told to. They are
-// valid until the next call.
-func (q *Queue) Wait(block bool) ([]Event, error) {
+// Wait returns the pending events, after waiting up to limit for one, or without
+// end if that is negative. They are valid until the next call.
+func (q *Queue) Wait(limit time.Duration) ([]Event, error) {
 	var timeout *unix.Timespec
-	if !block {
-		timeout = new(unix.Timespec)
+	if spec := unix.NsecToTimespec(int64(limit)); limit >= 0 {
+		timeout = &spec
 	}
 	n, err := unix.Kevent(q.fd, nil, q.raw[:], timeout)
 	if err != nil {

@@ -3,6 +3,7 @@ package kqueue
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -61,19 +62,19 @@ func (q *Queue) Change(fd int, filter Filter, action Action) error {
 	return err
 }
 
-// Wait returns the pending events, after blocking for one if told to. They are
-// valid until the next call.
-func (q *Queue) Wait(block bool) ([]Event, error) {
-	for {
-		events := q.collect(q.first, q.events[:0])
-		q.first ^= Write
-		if events = q.collect(q.first, events); len(events) > 0 || !block {
-			return events, nil
-		}
-		if _, err := unix.Poll(q.sets[:], -1); err != nil {
-			return nil, err
-		}
+// Wait returns the pending events, after waiting up to limit for one, or without
+// end if that is negative. They are valid until the next call.
+func (q *Queue) Wait(limit time.Duration) ([]Event, error) {
+	var timeout *unix.Timespec
+	if spec := unix.NsecToTimespec(int64(limit)); limit >= 0 {
+		timeout = &spec
 	}
+	if _, err := unix.Ppoll(q.sets[:], timeout, nil); err != nil {
+		return nil, err
+	}
+	events := q.collect(q.first, q.events[:0])
+	q.first ^= Write
+	return q.collect(q.first, events), nil
 }
 
 func (q *Queue) collect(filter Filter, events []Event) []Event {

@@ -4,6 +4,8 @@ package runner
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/netpoll/netpoll/internal/worker"
 )
 
 // A Func starts f asynchronously.
@@ -30,3 +32,20 @@ func Go(ctx context.Context, f func()) {
 	}
 	go f()
 }
+
+// Task returns a task that passes task to the installed Func, or task itself if
+// there is none. The Func is the user's code, so it too must run on a worker.
+func Task(ctx context.Context, task worker.Task) worker.Task {
+	if run := Custom(); run != nil {
+		return &passedOn{run, ctx, task}
+	}
+	return task
+}
+
+type passedOn struct {
+	run  Func
+	ctx  context.Context
+	task worker.Task
+}
+
+func (p *passedOn) Run() { p.run(p.ctx, p.task.Run) }

@@ -83,7 +83,7 @@ func resident(stack string) bool {
 	for _, line := range strings.Split(stack, "\n") {
 		if name, ours := strings.CutPrefix(strings.TrimPrefix(line, "created by "), module); ours {
 			return strings.HasPrefix(name, "/internal/worker.") || strings.HasPrefix(name, "/internal/kqueue.") ||
-				strings.HasPrefix(name, ".(*poller).")
+				strings.HasPrefix(name, "/internal/sched.(*Turns).") || strings.HasPrefix(name, ".(*poller).")
 		}
 	}
 	return strings.Contains(stack, "os/signal.loop")

@@ -26,7 +26,7 @@ type Pool struct {
 	mu       sync.Mutex
 	queue    []Task // waiting tasks are queue[next:]
 	next     int
-	summoned bool
+	summoned int // workers on their way to the queue
 	workers  int
 	idle     []chan bool // parked workers, longest idle first; true means work, false exit
 	unused   int         // fewest idle workers since the last reaping
@@ -36,33 +36,46 @@ type Pool struct {
 // Submit queues tasks. It never blocks.
 func (p *Pool) Submit(tasks ...Task) {
 	p.mu.Lock()
+	p.enqueue(tasks)
+	p.unlock()
+}
+
+// SubmitNext is Submit for a caller that is about to wait. It always summons a
+// worker, which the runtime then runs next: one that was summoned earlier may be
+// queued behind other goroutines.
+func (p *Pool) SubmitNext(tasks ...Task) {
+	p.mu.Lock()
+	p.enqueue(tasks)
+	p.summonAndUnlock()
+}
+
+func (p *Pool) enqueue(tasks []Task) {
 	if p.next > len(p.queue)/2 {
 		waiting := copy(p.queue, p.queue[p.next:])
 		clear(p.queue[waiting:])
 		p.queue, p.next = p.queue[:waiting], 0
 	}
 	p.queue = append(p.queue, tasks...)
-	p.unlock()
 }
 
 // Busy counts the workers that are running a task.
 func (p *Pool) Busy() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	busy := p.workers - len(p.idle)
-	if p.summoned {
-		busy--
-	}
-	return busy
+	return p.workers - len(p.idle) - p.summoned
 }
 
 // unlock restores the pool's invariant and releases mu.
 func (p *Pool) unlock() {
-	if p.summoned || p.next == len(p.queue) {
+	if p.summoned > 0 || p.next == len(p.queue) {
 		p.mu.Unlock()
 		return
 	}
-	p.summoned = true
+	p.summonAndUnlock()
+}
+
+func (p *Pool) summonAndUnlock() {
+	p.summoned++
 	last := len(p.idle) - 1
 	if last < 0 {
 		p.workers++
@@ -88,7 +101,7 @@ func (p *Pool) work() {
 	wake := make(chan bool, 1)
 	for wanted := true; wanted; wanted = <-wake {
 		p.mu.Lock()
-		p.summoned = false
+		p.summoned--
 		for p.next < len(p.queue) {
 			task := p.queue[p.next]
 			p.queue[p.next] = nil

@@ -1,0 +1,49 @@
+package sched
+
+import "time"
+
+const (
+	// spinTime is about what it costs a thread to sleep and be woken.
+	spinTime = 50 * time.Microsecond
+	// The number of quick exchanges in a row that must come before a spin.
+	leastProof, mostProof = 4, 1024
+)
+
+// A spinner polls without sleeping for the next message of a quick exchange on one
+// connection, the only traffic for which that gains more than it costs.
+//
+// A spin that finds nothing may itself be the cause, by keeping the peer or another
+// goroutine off the core. So each one doubles the proof that the next needs.
+type spinner struct {
+	streak int // quick exchanges in a row
+	doubt  int // how many more than leastProof are needed
+}
+
+// poll spins if the traffic calls for it, and reports whether events came.
+func (s *spinner) poll(p Poller, lone bool) bool {
+	if !lone {
+		s.streak = 0
+		return false
+	}
+	if s.streak = min(s.streak+1, mostProof); s.streak < leastProof+s.doubt {
+		return false
+	}
+	for end := now() + spinTime; ; {
+		yieldCore()
+		if now() > end {
+			break
+		}
+		if p.Poll(0) {
+			s.doubt = max(s.doubt-1, 0)
+			return true
+		}
+	}
+	s.streak, s.doubt = 0, min(2*s.doubt+leastProof, mostProof-leastProof)
+	return false
+}
+
+func (s *spinner) slept(d time.Duration) {
+	if d > 2*spinTime {
+		s.streak = 0
+	}
+}

@@ -1,0 +1,199 @@
+package sched
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	shortestTurn = 500 * time.Microsecond
+	longestTurn  = 60 * time.Millisecond
+
+	// timeSlice is how long the runtime lets a goroutine, or a chain of them that
+	// wake each other, run before it may preempt it.
+	timeSlice = 10 * time.Millisecond
+	// longAbsence is what only a computing goroutine, or a lack of traffic, explains.
+	longAbsence = timeSlice / 2
+	// patience is how long a poller waits for events before it gives a contended P up.
+	patience = 250 * time.Microsecond
+	// rouseInterval spaces out the looks that idle workers take at a sleeping poller.
+	rouseInterval = 50 * time.Microsecond
+)
+
+// Sleep is the limit of a poll that is to wait for as long as it takes.
+const Sleep time.Duration = -1
+
+// A Poller is a source of events.
+type Poller interface {
+	// Poll fetches the events that are ready, and reports whether there are any.
+	// Given a positive limit, it waits that long for one without giving up the P.
+	Poll(limit time.Duration) bool
+	// Rouse, from any goroutine, ends a sleeping Poll at once if events are ready.
+	Rouse()
+}
+
+// Turns paces one poller. Except for WorkerIdle, only that poller's goroutine may use it.
+type Turns struct {
+	poller      Poller
+	sleepKeepsP bool
+	bell        *bell
+	spin        spinner
+
+	rouseAfter atomic.Int64 // when WorkerIdle may next look for events; zero unless asleep
+
+	resumed    time.Duration // when the P last came back
+	clock      time.Duration // when the turn was last charged
+	left       time.Duration // of this turn
+	sliceUsed  time.Duration // since the runtime last began a time slice for us
+	unreported time.Duration // used, and not yet added to reactorTime
+	served     bool          // this turn has had events
+	contended  bool          // the last yield was a long absence
+	unsure     bool          // the last sleep was one, perhaps because the P was taken
+}
+
+// The number of reactors in the process, and the time that all their turns have taken.
+var reactors, reactorTime atomic.Int64
+
+// NewTurns returns the pacing for poller. sleepKeepsP says that it sleeps in a
+// system call, which keeps the P from others until the runtime notices.
+func NewTurns(poller Poller, sleepKeepsP bool) (*Turns, error) {
+	bell, err := newBell()
+	if err != nil {
+		return nil, err
+	}
+	reactors.Add(1)
+	return &Turns{poller: poller, sleepKeepsP: sleepKeepsP, bell: bell}, nil
+}
+
+var epoch = time.Now()
+
+func now() time.Duration { return time.Since(epoch) }
+
+// Contended reports whether other goroutines are taking the P for milliseconds at a time.
+func (t *Turns) Contended() bool { return t.contended }
+
+// AwaitEvents returns once the poller has fetched events. lone says that the
+// last ones were a small message from the same connection as the time before.
+func (t *Turns) AwaitEvents(lone bool) {
+	for !t.poller.Poll(0) && !t.waitWithP(lone) && !t.giveUpP() {
+		lone = false
+	}
+	t.served = true
+}
+
+// waitWithP waits a little for events, if that pays, and reports whether any came.
+func (t *Turns) waitWithP(lone bool) bool {
+	if !t.contended {
+		return t.spin.poll(t.poller, lone)
+	}
+	if !t.served {
+		return false
+	}
+	if t.poller.Poll(patience) {
+		return true
+	}
+	t.requeue() // the replies that our peers await may be with goroutines that handlers started
+	return t.poller.Poll(patience)
+}
+
+// giveUpP ends the turn for lack of events, and reports whether it came back with any.
+func (t *Turns) giveUpP() (found bool) {
+	// A sleep does not tell whether the P is in demand, and a yield does.
+	if t.served && (t.contended || t.unsure || t.sleepKeepsP) {
+		t.yield(runtime.Gosched)
+		return false
+	}
+	from := depart()
+	t.rouseAfter.Store(int64(from.at + rouseInterval))
+	found = t.poller.Poll(Sleep)
+	t.rouseAfter.Store(0)
+	keepPreemptive()
+	t.unsure = t.begin(from) >= longAbsence
+	if t.contended = t.contended && t.unsure; !t.contended {
+		t.left = min(t.left, timeSlice)
+	}
+	t.spin.slept(t.clock - from.at)
+	return found
+}
+
+// WorkerIdle is called by a worker that has run out of tasks. While handlers that
+// had blocked are resuming one after another, the runtime does not wake a sleeping
+// poller. New requests would wait for the last of them, and then all block
+// together while the P stands idle.
+func (t *Turns) WorkerIdle() {
+	after := t.rouseAfter.Load()
+	if after == 0 {
+		return
+	}
+	if at := now(); at >= time.Duration(after) && t.rouseAfter.CompareAndSwap(after, int64(at+rouseInterval)) {
+		t.poller.Rouse()
+	}
+}
+
+// EndRound charges a round of events to the turn, and yields if that is over.
+func (t *Turns) EndRound() {
+	end := now()
+	if end-t.clock > timeSlice && t.contended {
+		t.displaced(end)
+	}
+	used := min(end-t.clock, timeSlice) // a longer round was preempted, and the rest of its time was another's
+	t.clock, t.left, t.sliceUsed = end, t.left-used, t.sliceUsed+used
+	if t.unreported += used; t.unreported >= shortestTurn {
+		reactorTime.Add(int64(t.unreported))
+		t.unreported = 0
+	}
+	switch {
+	case t.left <= 0 && t.contended:
+		t.yield(runtime.Gosched)
+	case t.left <= 0:
+		t.yield(t.bell.ring)
+	case t.sliceUsed > timeSlice*3/4:
+		// Preemption would end the turn early, or strand a request in mid-handler.
+		t.requeue()
+	}
+}
+
+// requeue goes on with the turn, unless a computing goroutine was in the P's queue and has ended it.
+func (t *Turns) requeue() {
+	from := depart()
+	Requeue()
+	if t.sliceUsed = 0; now()-from.at >= longAbsence {
+		t.displaced(from.at)
+		t.contended = t.begin(from) >= longAbsence
+	}
+}
+
+// displaced notes that the runtime took the P in mid-turn, and gave it back at the given time.
+func (t *Turns) displaced(back time.Duration) {
+	if t.clock-t.resumed < longAbsence { // we had hardly used it
+		padGlobalQueue()
+	}
+	t.resumed = back
+}
+
+func (t *Turns) yield(how func()) {
+	from := depart()
+	how()
+	t.contended, t.unsure = t.begin(from) >= longAbsence, false
+}
+
+// A departure is the moment at which a turn ended.
+type departure struct{ at, reactorTime time.Duration }
+
+func depart() departure { return departure{now(), time.Duration(reactorTime.Load())} }
+
+// begin starts a turn. It returns how much of the absence before it went to
+// goroutines other than reactors, which must not lengthen each other's turns.
+func (t *Turns) begin(from departure) (away time.Duration) {
+	to := depart()
+	t.clock, t.left, t.sliceUsed, t.served = to.at, shortestTurn, 0, false
+	t.resumed = to.at
+	if away = to.at - from.at; away > shortestTurn {
+		procs := time.Duration(runtime.GOMAXPROCS(0))
+		away -= (to.reactorTime - from.reactorTime) / procs
+		sharers := max(time.Duration(reactors.Load()), procs) // more reactors than Ps split what they earn
+		t.left = min(max(away*7/4/sharers*procs, shortestTurn), longestTurn)
+	}
+	return away
+}
