@@ -11,7 +11,8 @@ import (
 )
 
 // Config holds the process-wide settings. [Configure] skips the fields that are
-// zero or negative, except LoadBalance and EdgeTriggered.
+// zero or negative, so a call leaves the other settings as they are. See
+// LoadBalance for the one exception.
 type Config struct {
 	// PollerNum is the number of pollers. The default is GOMAXPROCS, and at
 	// most one for each core.
@@ -22,13 +23,15 @@ type Config struct {
 	Runner func(ctx context.Context, f func())
 	// LoggerOutput receives log records as text. The default is standard error.
 	LoggerOutput io.Writer
-	// LoadBalance spreads new connections over the pollers.
+	// LoadBalance spreads new connections over the pollers. As in cloudwego/netpoll
+	// its zero value, RoundRobin, is applied, unless the call sets Logger or EdgeTriggered.
 	LoadBalance LoadBalance
 	Feature
 
 	// Logger receives log records in place of LoggerOutput.
 	Logger *slog.Logger
 	// EdgeTriggered registers connections opened from now on as edge-triggered.
+	// A later call cannot turn it off.
 	EdgeTriggered bool
 }
 
@@ -60,7 +63,12 @@ func Configure(config Config) (err error) {
 	} else if config.LoggerOutput != nil {
 		SetLoggerOutput(config.LoggerOutput)
 	}
-	pollers.edgeTriggered.Store(config.EdgeTriggered)
+	if config.EdgeTriggered {
+		pollers.edgeTriggered.Store(true)
+	}
+	if config.LoadBalance == RoundRobin && (config.Logger != nil || config.EdgeTriggered) {
+		return nil
+	}
 	return SetLoadBalance(config.LoadBalance)
 }
 
@@ -95,7 +103,8 @@ func DisableGopool() error {
 	return nil
 }
 
-// SetLoggerOutput sends log records, as text, to w.
+// SetLoggerOutput sends log records, as text, to w. If w is io.Discard or nil,
+// a panic in a callback is still written to standard error.
 func SetLoggerOutput(w io.Writer) {
 	if w == nil {
 		w = io.Discard

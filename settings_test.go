@@ -2,9 +2,9 @@ package netpoll_test
 
 import (
 	"context"
-	"io"
 	"os"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -107,27 +107,19 @@ func TestRunnerRunsHandlersWithTheConnectionsContext(t *testing.T) {
 }
 
 func TestLoggerOutput(t *testing.T) {
-	for name, tc := range map[string]struct {
-		set    func()
-		logged bool
-	}{
-		"SetLoggerOutput": {func() { netpoll.SetLoggerOutput(markedStdout) }, true},
-		"Configure":       {func() { _ = netpoll.Configure(netpoll.Config{LoggerOutput: markedStdout}) }, true},
-		"discard":         {func() { netpoll.SetLoggerOutput(io.Discard) }, false},
+	for name, set := range map[string]func(){
+		"SetLoggerOutput": func() { netpoll.SetLoggerOutput(markedStdout) },
+		"Configure":       func() { _ = netpoll.Configure(netpoll.Config{LoggerOutput: markedStdout}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			output := testkit.Isolate(t, func() {
-				tc.set()
-				server := testkit.Serve(t, func(context.Context, netpoll.Connection) error { panic("a handler's bug") })
-				c := testkit.DialNet(t, server.Addr)
+				set()
+				c := testkit.DialNet(t, testkit.Serve(t, buggyHandler).Addr)
 				testkit.Send(t, c, "x")
 				testkit.ExpectClosed(t, c)
 			})
-			if tc.logged {
-				assert.Regexp(t, "redirected: .*a handler's bug", output)
-			} else {
-				assert.NotContains(t, output, "a handler's bug")
-			}
+			assert.Regexp(t, "redirected: .*a handler's bug", output)
+			assert.Equal(t, 1, strings.Count(output, "a handler's bug"))
 		})
 	}
 }

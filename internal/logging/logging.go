@@ -2,8 +2,10 @@
 package logging
 
 import (
+	"context"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"runtime/debug"
 	"sync/atomic"
@@ -23,10 +25,20 @@ func Logger() *slog.Logger {
 func Set(l *slog.Logger) { current.Store(l) }
 
 // Text returns a logger that writes one quoted line per record to w.
-func Text(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, nil)) }
+func Text(w io.Writer) *slog.Logger {
+	var options slog.HandlerOptions
+	if w == io.Discard {
+		options.Level = slog.Level(math.MaxInt) // so that Panic can tell
+	}
+	return slog.New(slog.NewTextHandler(w, &options))
+}
 
-// Panic logs a recovered value. Call it from the deferred function, while the
-// stack still shows where the panic began.
+// Panic logs a recovered value, to standard error if the logger would drop it.
+// Call it from the deferred function, while the stack still shows where the panic began.
 func Panic(value any, attrs ...any) {
-	Logger().Error("netpoll: panic in callback", append(attrs, "panic", value, "stack", string(debug.Stack()))...)
+	logger := Logger()
+	if !logger.Enabled(context.Background(), slog.LevelError) {
+		logger = Text(os.Stderr)
+	}
+	logger.Error("netpoll: panic in callback", append(attrs, "panic", value, "stack", string(debug.Stack()))...)
 }
