@@ -135,6 +135,8 @@ var allRows = func() []row {
 		echo(256, kib, pair, func(s *scenario) { s.spec.Runner = true }))
 	add("dial", "dial, one request and close, 8 at a time", cpuPerRequest, 1,
 		echo(8, kib, clients, asClient, redial, func(s *scenario) { s.spec.HangUp = true }))
+	add("churn-net", "as churn, served on package net's listener", cpuPerRequest, 1,
+		echo(32, kib, pair, redial, func(s *scenario) { s.spec.NetListen = true }))
 	add("backend", "64 connections, the handler calls a backend through package net", rate, 1, echo(64, kib, mayBlock, withBackend))
 	add("size-37", "20 connections, 37 B", cpuPerRequest, 1, echo(20, 37, pair))
 	add("size-9k", "100 connections, 9,000 B", cpuPerRequest, 1, echo(100, 9000, pair))

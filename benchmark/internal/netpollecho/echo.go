@@ -3,6 +3,7 @@ package netpollecho
 
 import (
 	"context"
+	"net"
 	"time"
 
 	"github.com/netpoll/netpoll/benchmark/internal/child"
@@ -12,7 +13,12 @@ import (
 
 // Serve runs an event loop until the trial ends.
 func Serve(spec work.Spec, handler netpoll.OnRequest, options ...netpoll.Option) {
-	listener := child.Must(netpoll.CreateListener(spec.Network, spec.Addr))
+	var listener net.Listener
+	if spec.NetListen {
+		listener = child.Must(net.Listen(spec.Network, spec.Addr))
+	} else {
+		listener = child.Must(netpoll.CreateListener(spec.Network, spec.Addr))
+	}
 	loop := child.Must(netpoll.NewEventLoop(handler, options...))
 	child.Serve(func() error { return loop.Serve(listener) })
 }

@@ -38,6 +38,7 @@ type Spec struct {
 	HangUp    bool          // the floor closes after replying, which leaves the client no port in TIME_WAIT
 	Mux       bool          // a goroutine per request, and replies through a ShardQueue
 	Timeouts  bool          // set read and write timeouts for every request
+	NetListen bool          // serve package net's listener, as frameworks do
 	Runner    bool          // run handlers with a custom Runner
 
 	Variant Variant
