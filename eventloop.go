@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -14,12 +15,12 @@ import (
 // An EventLoop is a server.
 type EventLoop interface {
 	// Serve accepts connections from ln, and blocks. It returns nil when Shutdown
-	// begins or the [Listener] is closed; open connections live on until Shutdown.
+	// begins or ln is closed; open connections live on until Shutdown.
 	// It may be called for several listeners at once.
 	//
 	// TCP and unix listeners, this package's or package net's, are served by the
-	// pollers. Package net's is duplicated first, so closing it does not end Serve.
-	// Any other is used through its Accept, at a goroutine a connection.
+	// pollers. Any other is used through its Accept, at a goroutine a connection,
+	// and its connections may run OnPrepare at the same time as each other.
 	Serve(ln net.Listener) error
 
 	// Shutdown closes the listeners, and then each connection once its handler has
@@ -81,16 +82,19 @@ func (l *eventLoop) Serve(ln net.Listener) error {
 
 func (l *eventLoop) acceptAll(ln *listener) error {
 	var pause backoff
-	for l.takeSeat(ln.closed) {
+	for l.takeSeatWhileOpen(ln) {
 		l.freeSeat() // an idle listener must not keep it from a busy one
 		c, err := ln.source.accept(l.opts)
 		switch {
 		case c != nil:
 			pause.delay = 0
-			if l.takeSeat(ln.closed) {
-				l.open(c)
-			} else { // Serve must return, and the connection still waits its turn
-				go func() { l.takeSeat(l.stop); l.open(c) }()
+			switch {
+			case !l.takeSeatWhileOpen(ln): // Serve must return, and the connection still waits its turn
+				go func() { l.takeSeat(l.stop, nil); openAccepted(c) }()
+			case l.opts.handshake != nil || ln.foreign: // opening may wait for the peer
+				go openAccepted(c)
+			default:
+				openAccepted(c)
 			}
 		case errors.Is(err, net.ErrClosed) || ln.isClosed():
 			return nil
@@ -103,31 +107,37 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 	return nil
 }
 
-func (l *eventLoop) open(c *connection) {
-	if l.opts.handshake != nil {
-		go openAccepted(c)
-	} else {
-		openAccepted(c)
-	}
-}
-
 func openAccepted(c *connection) {
 	if err := c.open(context.Background()); err != nil {
 		logging.Logger().Debug("netpoll: connection failed to open", "remote", c.RemoteAddr(), "error", err)
 	}
 }
 
-// takeSeat waits until there is room for a connection, or cancel is closed.
-func (l *eventLoop) takeSeat(cancel <-chan struct{}) bool {
+// takeSeatWhileOpen waits until there is room for a connection, or ln is closed.
+// With no accept in progress, only asking shows that package net's listener is.
+func (l *eventLoop) takeSeatWhileOpen(ln *listener) bool {
 	if l.seats == nil {
 		return true
 	}
+	ask := time.NewTicker(100 * time.Millisecond)
+	defer ask.Stop()
+	for !l.takeSeat(ln.closed, ask.C) {
+		if ln.isClosed() {
+			return false
+		}
+	}
+	return true
+}
+
+// takeSeat waits until there is room for a connection, or either channel is ready.
+func (l *eventLoop) takeSeat(cancel <-chan struct{}, timeout <-chan time.Time) bool {
 	select {
 	case l.seats <- struct{}{}:
 		return true
 	case <-cancel:
-		return false
+	case <-timeout:
 	}
+	return false
 }
 
 func (l *eventLoop) freeSeat() {
@@ -155,12 +165,18 @@ func (l *eventLoop) drainAll() {
 	})
 }
 
+var brokenListenerErrors = []syscall.Errno{
+	syscall.EBADF, syscall.EINVAL, syscall.ENOTSOCK,
+	10009, 10022, 10038, // the same three in Winsock
+	10045, 10093, // WSAEOPNOTSUPP and WSANOTINITIALISED
+}
+
 // isTransient reports whether a listener is still sound after err: it is short
 // of descriptors or memory, or has passed on a new connection's own error.
 func isTransient(err error) bool {
 	var errno syscall.Errno
 	if errors.As(err, &errno) {
-		return errno != syscall.EBADF && errno != syscall.EINVAL && errno != syscall.ENOTSOCK
+		return !slices.Contains(brokenListenerErrors, errno)
 	}
 	var temporary interface{ Temporary() bool }
 	return errors.As(err, &temporary) && temporary.Temporary()
@@ -178,10 +194,5 @@ func (b *backoff) wait(err error, cancel <-chan struct{}) {
 		logging.Logger().Warn("netpoll: accept failed, and will be retried", "error", err)
 	}
 	b.delay = min(max(2*b.delay, 5*time.Millisecond), 500*time.Millisecond)
-	timer := time.NewTimer(b.delay)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-cancel:
-	}
+	waitFor(cancel, b.delay)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/netpoll/netpoll/internal/sys"
 )
@@ -49,12 +50,11 @@ func listen(config net.ListenConfig, network, address string) (Listener, error) 
 	if err != nil {
 		return nil, err
 	}
-	l, err := listenerFor(origin)
+	from, err := ownSource(origin)
 	if err != nil {
 		return nil, errors.Join(err, origin.Close())
 	}
-	l.source.setPrivate(true)
-	return l, nil
+	return newListener(origin, from), nil
 }
 
 // ConvertListener makes a [Listener] of a *net.TCPListener or *net.UnixListener,
@@ -66,10 +66,11 @@ func ConvertListener(l net.Listener) (nl Listener, err error) {
 	case Listener:
 		return l, nil
 	case *net.TCPListener, *net.UnixListener:
-		if nl, err = listenerFor(l); err != nil {
+		from, err := duplicateSource(l)
+		if err != nil {
 			return nil, err
 		}
-		return nl, nil
+		return newListener(l, from), nil
 	}
 	return nil, Exception(ErrUnsupported, fmt.Sprintf("converting a %T", l))
 }
@@ -79,7 +80,6 @@ func ConvertListener(l net.Listener) (nl Listener, err error) {
 // closing l leaves a unix socket's path in place. The caller closes the file.
 func ListenerFile(l net.Listener) (*os.File, error) {
 	if ours, ok := l.(*listener); ok {
-		ours.source.setPrivate(false)
 		l = ours.origin
 	}
 	file, err := dupFile(l)
@@ -141,37 +141,38 @@ type source interface {
 	// accept waits for a connection, and returns it ready to be opened and counted
 	// by opts.loop. A foreign listener may give neither a connection nor an error.
 	accept(opts *options) (*connection, error)
-	// setPrivate says whether the socket is out of everyone else's reach, which allows a cheaper accept.
-	setPrivate(bool)
 	fd() int
+	// close also closes the listener that the source was made from.
 	close()
 }
 
 type listener struct {
 	origin    net.Listener
 	source    source
+	foreign   bool // its connections are not plain sockets, so any of their methods may block
 	closed    chan struct{}
 	closeOnce sync.Once
 }
 
-// listenerFor never looks inside a wrapper: its Accept may limit, decrypt or parse.
+func newListener(origin net.Listener, from source) *listener {
+	return &listener{origin: origin, source: from, closed: make(chan struct{})}
+}
+
+// listenerFor prepares what Serve was given. It makes no duplicate, which would go
+// on listening after the user closed origin. It never looks inside a wrapper,
+// whose Accept may limit, decrypt or parse.
 func listenerFor(origin net.Listener) (*listener, error) {
-	var (
-		from source = &streamSource{ln: origin}
-		err  error
-	)
 	switch origin := origin.(type) {
 	case nil:
-		err = errors.New("netpoll: nil listener")
+		return nil, errors.New("netpoll: nil listener")
 	case *listener:
 		return origin, nil
 	case *net.TCPListener, *net.UnixListener:
-		from, err = socketSource(origin)
+		return newListener(origin, borrowedSource(origin)), nil
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &listener{origin: origin, source: from, closed: make(chan struct{})}, nil
+	l := newListener(origin, &streamSource{ln: origin})
+	l.foreign = true
+	return l, nil
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -186,19 +187,25 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
+// maxCloseWait bounds Close, and with it Shutdown. Package net's Close waits for
+// every accept, and one that has blocked in the kernel ends only with the next client.
+const maxCloseWait = time.Second
+
 func (l *listener) Close() error {
 	l.closeOnce.Do(func() {
 		close(l.closed)
-		l.source.close()
-		_ = l.origin.Close() // the caller may have closed it already
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			l.source.close()
+		}()
+		waitFor(done, maxCloseWait)
 	})
 	return nil
 }
 
-func (l *listener) isClosed() bool { return isClosed(l.closed) }
-func (l *listener) Addr() net.Addr { return l.origin.Addr() }
+// isClosed also notices a user closing package net's listener, which no event announces.
+func (l *listener) isClosed() bool { return isClosed(l.closed) || (!l.foreign && l.Fd() < 0) }
 
-func (l *listener) Fd() (fd int) {
-	l.source.setPrivate(false)
-	return l.source.fd()
-}
+func (l *listener) Addr() net.Addr { return l.origin.Addr() }
+func (l *listener) Fd() (fd int)   { return l.source.fd() }

@@ -1,17 +1,22 @@
 package netpoll
 
 import (
+	"errors"
 	"net"
+	"os"
 	"sync"
 	"syscall"
+	"time"
+
+	"github.com/netpoll/netpoll/internal/sys"
 )
 
 // A streamSource serves any net.Listener through its Accept.
 type streamSource struct {
-	ln net.Listener
-	// If Close is known to end Accept promptly, close waits for the calls in
-	// progress, so that Shutdown cannot miss a connection that one has just got.
-	prompt    bool
+	ln     net.Listener
+	socket bool // ln is package net's own, so Close is known to end Accept
+	// If so, close waits for the calls in progress, so that Shutdown cannot miss a
+	// connection that one has just got.
 	accepting sync.RWMutex
 }
 
@@ -20,18 +25,62 @@ func (s *streamSource) accept(opts *options) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.accepting.RLock()
-	defer s.accepting.RUnlock()
-	conn, err := s.ln.Accept()
-	if conn == nil || err != nil {
+	conn, err := s.next(opts.loop)
+	if conn == nil {
 		return nil, err
 	}
-	if opts.loop != nil {
-		opts.loop.enter()
+	return s.connectionFor(conn, r, opts), nil
+}
+
+// next waits for a connection, and has loop count it.
+func (s *streamSource) next(loop *eventLoop) (net.Conn, error) {
+	s.accepting.RLock()
+	defer s.accepting.RUnlock()
+	for {
+		if s.socket {
+			_ = withDescriptor(s.ln.(syscall.Conn), sys.SetNonblock) // Accept reports a closed listener
+		}
+		conn, err := s.ln.Accept()
+		switch {
+		case s.socket && errors.Is(err, os.ErrDeadlineExceeded): // a deadline is for the user's own Accept
+			_ = s.ln.(interface{ SetDeadline(time.Time) error }).SetDeadline(time.Time{})
+			continue
+		case conn == nil || err != nil:
+			return nil, err
+		case loop != nil:
+			loop.enter()
+		}
+		return conn, nil
+	}
+}
+
+func (s *streamSource) connectionFor(conn net.Conn, r *reactor, opts *options) *connection {
+	t := newStream(conn)
+	if !s.socket && opts.loop != nil {
+		t.addrs = interruptible(t.addrs, conn, opts.loop.stop)
 	}
 	c := new(connection)
-	c.init(r, newStream(conn), opts, traitsOf(s.ln.Addr()))
-	return c, nil
+	c.init(r, t, opts, traitsOf(s.ln.Addr()))
+	return c
+}
+
+// interruptible keeps a silent peer from holding up Shutdown where conn's
+// addresses come from the peer, as under the PROXY protocol. Once ask has waited
+// as long as Shutdown waits for any silent peer, stop closes conn, which ends it.
+func interruptible(ask func() *addresses, conn net.Conn, stop <-chan struct{}) func() *addresses {
+	return sync.OnceValue(func() *addresses {
+		answered := make(chan struct{})
+		defer close(answered)
+		late := time.AfterFunc(time.Second, func() {
+			select {
+			case <-stop:
+				_ = conn.Close()
+			case <-answered:
+			}
+		})
+		defer late.Stop()
+		return ask()
+	})
 }
 
 func (s *streamSource) fd() int {
@@ -41,10 +90,8 @@ func (s *streamSource) fd() int {
 	return -1
 }
 
-func (s *streamSource) setPrivate(bool) {}
-
 func (s *streamSource) close() {
-	if _ = s.ln.Close(); s.prompt {
+	if _ = s.ln.Close(); s.socket { // the user may have closed it already
 		s.accepting.Lock()
 		defer s.accepting.Unlock()
 	}

@@ -16,17 +16,42 @@ type poller struct{}
 
 func newReactor() (*reactor, error) { return &reactor{poller: new(poller)}, nil }
 
-func socketSource(origin net.Listener) (source, error) {
+func ownSource(origin net.Listener) (source, error) { return borrowedSource(origin), nil }
+func borrowedSource(origin net.Listener) source     { return &streamSource{ln: origin, socket: true} }
+
+func duplicateSource(origin net.Listener) (source, error) {
 	file, err := dupFile(origin)
 	if errors.Is(err, errors.ErrUnsupported) { // Windows cannot duplicate it
-		return &streamSource{ln: origin, prompt: true}, nil
+		return ownSource(origin)
 	}
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // the listener has a duplicate of its own
 	duplicate, err := net.FileListener(file)
-	return &streamSource{ln: duplicate, prompt: true}, err
+	if err != nil {
+		return nil, err
+	}
+	return sourcePair{borrowedSource(origin), borrowedSource(duplicate)}, nil
+}
+
+// A sourcePair accepts from a duplicate only once the original is closed, as
+// the duplicate lacks the original's net.ListenConfig.
+type sourcePair struct{ original, duplicate source }
+
+func (p sourcePair) accept(opts *options) (*connection, error) {
+	c, err := p.original.accept(opts)
+	if errors.Is(err, net.ErrClosed) {
+		return p.duplicate.accept(opts)
+	}
+	return c, err
+}
+
+func (p sourcePair) fd() int { return p.duplicate.fd() }
+
+func (p sourcePair) close() {
+	p.duplicate.close()
+	p.original.close()
 }
 
 func adopt(conn socketConn, _ string) (transport, flags, error) { return newStream(conn), 0, nil }
@@ -39,10 +64,12 @@ func adoptNumber(fd int) (*stream, flags, error) {
 	}
 	file := os.NewFile(uintptr(duplicate), "socket")
 	defer file.Close() //nolint:errcheck // conn has a duplicate of its own
+	keepAlive := sys.KeepAliveOf(duplicate)
 	conn, err := net.FileConn(file)
 	if err != nil {
 		return nil, 0, err
 	}
+	_, _ = keepAlive.Apply(duplicate) // FileConn has replaced it with the default
 	s := newStream(conn)
 	s.addrs = func() *addresses { return new(addresses) }
 	return s, traitsOf(conn.LocalAddr()), nil

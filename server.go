@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A server is the starting and stopping that [EventLoop] and [DatagramLoop] share.
@@ -67,6 +68,16 @@ func isClosed(signal <-chan struct{}) bool {
 		return true
 	default:
 		return false
+	}
+}
+
+// waitFor waits until signal is closed, or for limit.
+func waitFor(signal <-chan struct{}, limit time.Duration) {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-signal:
+	case <-timer.C:
 	}
 }
 

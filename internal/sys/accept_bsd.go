@@ -1,29 +1,22 @@
-//go:build darwin || dragonfly || freebsd || netbsd || openbsd
+//go:build dragonfly || freebsd || netbsd || openbsd
 
 package sys
 
 import (
-	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// InheritsOptions is whether accepted sockets get their listener's TCP options.
-const InheritsOptions = runtime.GOOS == "freebsd" || runtime.GOOS == "dragonfly"
-
-// accept does without accept4, which darwin lacks.
-func accept(listener int, _ bool) (int, Addr, error) {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fd, peer, err := unix.Accept(listener)
-	if err != nil {
-		return 0, Addr{}, err
+// accept uses package syscall, as x/sys lacks Accept4 on some of these systems.
+func accept(listener int) (int, Addr, error) {
+	_ = SetNonblock(uintptr(listener)) // the accept reports a bad descriptor
+	fd, peer, err := syscall.Accept4(listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	switch peer := peer.(type) {
+	case *syscall.SockaddrInet4:
+		return fd, addrOf(&unix.SockaddrInet4{Addr: peer.Addr, Port: peer.Port}), err
+	case *syscall.SockaddrInet6:
+		return fd, addrOf(&unix.SockaddrInet6{Addr: peer.Addr, Port: peer.Port, ZoneId: peer.ZoneId}), err
 	}
-	unix.CloseOnExec(fd)
-	if err := unix.SetNonblock(fd, true); err != nil {
-		_ = unix.Close(fd)
-		return 0, Addr{}, unix.ECONNABORTED
-	}
-	return fd, addrOf(peer), nil
+	return fd, Addr{}, err
 }

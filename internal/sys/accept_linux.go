@@ -1,16 +1,15 @@
 package sys
 
 import (
+	"errors"
+	"os"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// InheritsOptions is whether accepted sockets get their listener's TCP options.
-const InheritsOptions = true
-
-func accept(listener int, private bool) (int, Addr, error) {
+func accept(listener int) (int, Addr, error) {
 	var (
 		peer unix.RawSockaddrInet6 // the kernel cuts a longer address short
 		size = uint32(unix.SizeofSockaddrInet6)
@@ -18,17 +17,27 @@ func accept(listener int, private bool) (int, Addr, error) {
 	if !Readable(listener) { // an accept that finds nothing still builds a socket and destroys it
 		return 0, Addr{}, unix.EAGAIN
 	}
+	_ = SetNonblock(uintptr(listener)) // the accept reports a bad descriptor
 	const flags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
-	var (
-		n     uintptr
-		errno syscall.Errno
-	)
-	if private {
-		KeepPreemptive()
-		n, _, errno = syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
-	} else { // a raw call that blocked would stop the collector, and so the process
-		n, _, errno = syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
-	}
+	n, _, errno := syscall.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
 	fd, err := result(n, errno)
-	return fd, rawAddr(&peer), err
+	addr := rawAddr(&peer)
+	addr.ipv4 = peer.Family == unix.AF_INET
+	return fd, addr, err
+}
+
+// WatchListener returns a file that the runtime can poll, and that is readable
+// whenever listener is. Unlike a duplicate, it does not keep the socket open.
+func WatchListener(listener int) (*os.File, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(
+		unix.SetNonblock(epoll, true),
+		unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, listener, &unix.EpollEvent{Events: unix.EPOLLIN}))
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(epoll))
+	}
+	return os.NewFile(uintptr(epoll), "epoll"), nil
 }

@@ -4,4 +4,4 @@ import "golang.org/x/sys/unix"
 
 const reusePort = unix.SO_REUSEPORT
 
-var keepAliveTimes []int // openbsd sets these for the whole system
+var keepAliveTimes, keepAliveProbes []int // openbsd sets these for the whole system

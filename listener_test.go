@@ -1,0 +1,122 @@
+package netpoll_test
+
+import (
+	"context"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/testkit"
+)
+
+func TestClosingPackageNetsListenerEndsServe(t *testing.T) {
+	for name, tc := range map[string]struct{ clients, limit int }{
+		"unused":       {0, 0},
+		"in use":       {3, 0},
+		"at the limit": {1, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.EachNetwork(t, func(t *testing.T, network string) {
+				s := testkit.ServeOn(t, testkit.ListenNet(t, network), testkit.Echo, netpoll.WithMaxConnections(tc.limit))
+				testkit.Quiet(t, s.Served, "end of Serve")
+				clients := make([]net.Conn, tc.clients)
+				for i := range clients {
+					clients[i] = testkit.DialNet(t, s.Addr)
+					testkit.RoundTrip(t, clients[i], "before")
+				}
+
+				require.NoError(t, s.Listener.Close())
+				again, err := net.Listen(network, s.Addr.String())
+				require.NoError(t, err, "the address is free as soon as Close returns")
+				require.NoError(t, again.Close())
+				require.NoError(t, testkit.Await(t, s.Served))
+				for _, c := range clients {
+					testkit.RoundTrip(t, c, "after")
+				}
+			})
+		})
+	}
+}
+
+func TestServeOnAClosedListenerReturnsNil(t *testing.T) {
+	testkit.EachNetwork(t, func(t *testing.T, network string) {
+		for _, ln := range []net.Listener{testkit.Listen(t, network), testkit.ListenNet(t, network)} {
+			require.NoError(t, ln.Close())
+			assert.NoError(t, testkit.Await(t, testkit.ServeOn(t, ln, testkit.Echo).Served), "%T", ln)
+		}
+	})
+}
+
+func TestServeIgnoresAListenersDeadline(t *testing.T) {
+	testkit.CheckLeaks(t)
+	logs := testkit.CaptureLogs(t)
+	ln := testkit.ListenNet(t, "tcp")
+	require.NoError(t, ln.(*net.TCPListener).SetDeadline(time.Unix(1, 0)))
+	testkit.RoundTrip(t, testkit.DialNet(t, testkit.ServeOn(t, ln, testkit.Echo).Addr), "x")
+	assert.Empty(t, logs.String())
+}
+
+func TestServeReportsWinsocksErrorsForABrokenListener(t *testing.T) {
+	testkit.CheckLeaks(t)
+	const wsaInvalid, wsaNotSocket = syscall.Errno(10022), syscall.Errno(10038)
+	for _, errno := range []syscall.Errno{wsaInvalid, wsaNotSocket} {
+		failure := &net.OpError{Op: "accept", Err: os.NewSyscallError("acceptex", errno)}
+		ln := acceptFuncListener{testkit.ListenNet(t, "tcp"), func() (net.Conn, error) { return nil, failure }}
+		assert.ErrorIs(t, testkit.Await(t, testkit.ServeOn(t, ln, testkit.Echo).Served), errno)
+	}
+}
+
+// A proxiedConn learns its peer's name from the first byte, as under the PROXY protocol.
+type proxiedConn struct {
+	net.Conn
+	header func() string
+}
+
+func (c proxiedConn) RemoteAddr() net.Addr { return &net.UnixAddr{Name: c.header()} }
+
+func (c proxiedConn) Read(p []byte) (int, error) {
+	c.header()
+	return c.Conn.Read(p)
+}
+
+func proxiedListener(t *testing.T) net.Listener {
+	inner := testkit.ListenNet(t, "tcp")
+	return acceptFuncListener{inner, func() (net.Conn, error) {
+		c, err := inner.Accept()
+		if err != nil {
+			return nil, err
+		}
+		return proxiedConn{c, sync.OnceValue(func() string {
+			name, _ := io.ReadAll(io.LimitReader(c, 1))
+			return string(name)
+		})}, nil
+	}}
+}
+
+func TestSilentClientBehindAProxyHoldsUpNobody(t *testing.T) {
+	testkit.CheckLeaks(t)
+	asking, names := make(chan struct{}, 2), make(chan string, 2)
+	s := testkit.ServeOn(t, proxiedListener(t), testkit.Echo, netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
+		asking <- struct{}{}
+		names <- c.RemoteAddr().String()
+		return nil
+	}))
+	silent := testkit.DialNet(t, s.Addr)
+	testkit.Await(t, asking)
+
+	c := testkit.DialNet(t, s.Addr)
+	testkit.Send(t, c, "A")
+	assert.Equal(t, "A", testkit.Await(t, names))
+	testkit.RoundTrip(t, c, "x")
+
+	require.NoError(t, testkit.Await(t, goShutdown(t, s)))
+	testkit.ExpectClosed(t, silent)
+}
