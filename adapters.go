@@ -14,7 +14,7 @@ func NewReader(r io.Reader) Reader { return &sourceReader{source: r} }
 // NewWriter returns a [Writer] whose Flush passes everything to w in one Write,
 // and keeps what w does not take.
 func NewWriter(w io.Writer) Writer {
-	buf := NewLinkBuffer()
+	buf := new(LinkBuffer)
 	return &sinkWriter{Writer: buf, buf: buf, sink: w}
 }
 
@@ -85,7 +85,7 @@ func (r *sourceReader) fill(n int) error {
 			return err
 		}
 		r.buf.out.sizeHint = 4 * readSize // so that short reads share a block
-		p, _ := r.buf.Malloc(readSize) // zeroed, as the source may look at it or miscount
+		p, _ := r.buf.Malloc(readSize)    // zeroed, as the source may look at it or miscount
 		var got int
 		got, r.err = r.source.Read(p)
 		_ = r.buf.MallocAck(min(max(got, 0), readSize))
@@ -107,11 +107,24 @@ func filled[T any](r *sourceReader, n int, read func(*LinkBuffer, int) (T, error
 	return read(&r.buf, n)
 }
 
-func (r *sourceReader) Next(n int) ([]byte, error)  { return filled(r, n, (*LinkBuffer).Next) }
-func (r *sourceReader) Peek(n int) ([]byte, error)  { return filled(r, n, (*LinkBuffer).Peek) }
-func (r *sourceReader) Slice(n int) (Reader, error) { return filled(r, n, (*LinkBuffer).Slice) }
-func (r *sourceReader) Release() error              { return r.buf.Release() }
-func (r *sourceReader) Len() int                    { return r.buf.Len() }
+func (r *sourceReader) Next(n int) ([]byte, error) { return filled(r, n, (*LinkBuffer).Next) }
+func (r *sourceReader) Peek(n int) ([]byte, error) { return filled(r, n, (*LinkBuffer).Peek) }
+func (r *sourceReader) Len() int                   { return r.buf.Len() }
+
+func (r *sourceReader) Slice(n int) (Reader, error) {
+	slice, err := filled(r, n, (*LinkBuffer).Slice)
+	if err != nil {
+		return nil, err
+	}
+	return slice, r.Release()
+}
+
+func (r *sourceReader) Release() error {
+	if r.buf.in.front != r.buf.in.current { // only a joined block can be large
+		r.buf.compact()
+	}
+	return r.buf.Release()
+}
 
 func (r *sourceReader) ReadBinary(n int) ([]byte, error) {
 	return filled(r, n, (*LinkBuffer).ReadBinary)

@@ -75,7 +75,7 @@ func (c *connection) ReadByte() (b byte, err error) {
 	return b, err
 }
 
-// Slice moves n bytes, uncopied, to a new read-only *LinkBuffer, and then does what Release does.
+// Slice moves n bytes to a new read-only *LinkBuffer, and then does what Release does. See [Reader].
 func (c *connection) Slice(n int) (r Reader, err error) {
 	if err = c.require(n); err != nil {
 		return nil, err
@@ -151,9 +151,9 @@ func (c *connection) await(n int) error {
 	c.push() // the peer may be waiting for our replies before it sends more
 	x, expiry := c.more(), expiry(&c.readTimeout)
 	c.mu.Lock()
-	x.wanted = n
 	var err error
 	for err == nil && c.Len() < n {
+		x.wanted = c.reserve(n)
 		err = c.waitForInput(expiry)
 	}
 	if x.wanted = 0; err == nil {
@@ -195,11 +195,12 @@ func (c *connection) resume() {
 	c.unlock()
 }
 
-// tidy follows a read that lends nothing: an empty buffer keeps no block.
+// tidy follows a read that lends nothing: an empty buffer keeps no block, and a
+// nearly empty one no large block.
 func (c *connection) tidy() {
-	if len(c.in.window) == 0 && c.in.current != nil && c.Len() == 0 {
+	if (len(c.in.window) == 0 && c.in.current != nil && c.Len() == 0) || c.in.sparse() {
 		c.mu.Lock()
-		c.dropInputChain()
+		c.shrinkInput()
 		c.mu.Unlock()
 	}
 	c.madeRoom()

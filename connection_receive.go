@@ -12,7 +12,10 @@ const (
 	// readSize is the block that a read borrows. A small result is copied to a
 	// block that fits, so the large one stays in cache and no connection holds it.
 	readSize  = 128 << 10
-	smallRead = 16 << 10
+	smallRead = readSize / maxReserve
+
+	// maxReserve bounds an input block's size, as a multiple of the bytes that have arrived for it.
+	maxReserve = 8
 
 	// readsPerTurn keeps a flood from starving the other connections of a poller.
 	readsPerTurn = 4
@@ -96,7 +99,10 @@ func (c *connection) awaited() (n int) {
 }
 
 func (c *connection) readOnce(room int) (int, error) {
-	s, size := c.state.load(), max(readSize, int(c.readHint))
+	s, size := c.state.load(), readSize
+	if c.readHint > readSize && c.Len() == 0 {
+		size = int(c.readHint)
+	}
 	if s&packets != 0 {
 		room, size = maxPacket, maxPacket
 	} else if c.tail != nil && s&closed == 0 {
@@ -115,10 +121,11 @@ func (c *connection) readOnce(room int) (int, error) {
 	switch {
 	case s&closed != 0:
 		c.more().discarded += n
-	case n > smallRead || (n > 0 && c.readHint > readSize):
+	case n > size/maxReserve:
 		c.store(b)
 		return n, err
 	case n > 0:
+		c.readHint /= 2
 		c.storeCopy(b.Bytes())
 	}
 	b.Release()
@@ -145,20 +152,42 @@ func (c *connection) storeCopy(p []byte) {
 	c.in.written.Add(int64(len(p)))
 }
 
-// expectLike notes that a message of n bytes has really arrived, so that the next
-// one can land in a single block. A length that the peer has only claimed is never used.
+// expectLike notes that a message of n bytes has really arrived, so that the first
+// read of the next one has room for it all. A length that the peer has only claimed is never used.
 func (c *connection) expectLike(n int) {
 	if n > readSize {
 		c.readHint = max(c.readHint, int32(min(n, maxSizeHint)))
 	}
 }
 
+// reserve has a large message of n bytes arrive in one block, which saves joining
+// it afterwards. That must wait until enough of it has come to justify the block,
+// so reserve returns the length at which to call it again, or n. Only the reader may call it.
+func (c *connection) reserve(n int) (next int) {
+	have := c.Len()
+	switch {
+	case n <= readSize || n > maxSizeHint:
+	case have > n-n/4: // little is to be saved, and a Peek that grows in small steps would copy at each
+	case have < n/maxReserve:
+		return n / maxReserve
+	case c.tail.Len < have || len(c.tail.Spare()) < n-have:
+		c.tail = c.in.relocate(n)
+	}
+	return n
+}
+
+// shrinkInput gives up the blocks that the unread bytes do not justify. Only the reader may call it.
+func (c *connection) shrinkInput() {
+	if c.Len() == 0 {
+		c.dropInputChain()
+	} else if c.in.sparse() {
+		c.tail = c.in.relocate(0)
+	}
+}
+
 // dropInputChain gives up the last block of an empty buffer. Only the reader may call it.
 func (c *connection) dropInputChain() {
 	if c.tail != nil && c.Len() == 0 {
-		if hint := int(c.readHint); len(c.tail.Buf) >= hint && c.tail.Len < hint/2 {
-			c.readHint /= 2
-		}
 		c.tail = nil
 		c.in.dropChain()
 	}

@@ -117,7 +117,7 @@ type frameScan struct {
 const never = math.MaxInt64
 
 // findFrame returns zero if a whole frame is buffered, and otherwise the
-// position that the input must reach first.
+// position that the input must reach before it is worth asking again.
 func (c *connection) findFrame(opts *options) (need int64) {
 	f, start := &c.more().frame, c.in.read.Load()
 	if f.end <= start {
@@ -138,6 +138,10 @@ func (c *connection) findFrame(opts *options) (need int64) {
 			c.mu.Unlock()
 		}
 		return 0
+	} else if size := int(need - start); size > readSize {
+		c.mu.Lock()
+		need = start + int64(c.reserve(size))
+		c.mu.Unlock()
 	}
 	if !f.incomplete {
 		f.incomplete, f.deadline = true, expiry(&c.readTimeout)

@@ -7,8 +7,8 @@ import (
 	"github.com/netpoll/netpoll/internal/race"
 )
 
-// LinkBufferCap is the smallest block that a Writer allocates. It is a tuning
-// hint: set it before any buffer is in use.
+// LinkBufferCap is the usual size of the blocks that a Writer allocates for small
+// writes. It is a tuning hint: set it before any buffer is in use.
 var LinkBufferCap = 4096
 
 // BinaryInplaceThreshold is the longest input that WriteBinary and WriteString
@@ -48,10 +48,12 @@ var _ ReadWriter = (*LinkBuffer)(nil)
 // NewLinkBuffer returns an empty buffer. A size, if given, is how many bytes
 // the caller expects to write; nothing is allocated until the first of them.
 func NewLinkBuffer(size ...int) *LinkBuffer {
-	b := new(LinkBuffer)
-	if len(size) > 0 {
-		b.out.sizeHint = int32(min(max(size[0], 0), maxSizeHint))
+	hint := LinkBufferCap / writeGrowth // many buffers hold one short message each
+	if len(size) > 0 && size[0] > 0 {
+		hint = size[0]
 	}
+	b := new(LinkBuffer)
+	b.out.sizeHint = int32(min(hint, maxSizeHint))
 	return b
 }
 
@@ -64,7 +66,7 @@ func newSlice(q *readQueue, n int) *LinkBuffer {
 		for v := first; v != last; v = v.Next {
 			v.SealUnseen()
 		}
-		b.in.window, b.in.front, b.in.current, b.in.offset = first.Buf, first, first, first.Len
+		b.in.window, b.in.front, b.in.current, b.in.offset = first.Bytes(), first, first, first.Len
 		b.in.written.Store(int64(n))
 	}
 	return b
@@ -160,8 +162,8 @@ func (b *LinkBuffer) ReadByte() (c byte, err error) {
 	return c, err
 }
 
-// Slice moves n bytes, uncopied, to a new read-only *LinkBuffer, and then does
-// what Release does.
+// Slice moves n bytes to a new read-only *LinkBuffer, and then does what Release
+// does. See [Reader].
 func (b *LinkBuffer) Slice(n int) (r Reader, err error) {
 	b.mu.Lock()
 	if err = b.require(n); err == nil {
@@ -181,10 +183,23 @@ func (b *LinkBuffer) Release() (err error) {
 }
 
 func (b *LinkBuffer) release() {
-	if b.out.readOnly && b.Len() == 0 {
+	switch {
+	case !b.out.readOnly: // the last block is the writer's
+	case b.Len() == 0:
 		b.in.dropChain()
+	case b.in.sparse():
+		b.in.relocate(0)
 	}
 	b.in.endLoans()
+}
+
+// compact lets go of a large block that holds only a few unread bytes. Nothing
+// may be pending, and no other goroutine may be writing.
+func (b *LinkBuffer) compact() {
+	if b.Len() > 0 && b.in.sparse() {
+		last := b.in.relocate(0)
+		b.out = writeQueue{head: last, tail: last, committed: last.Len}
+	}
 }
 
 // Bytes lends all the readable bytes without consuming them.
@@ -272,7 +287,7 @@ func (b *LinkBuffer) Append(w Writer) (err error) {
 	return b.WriteBuffer(buf)
 }
 
-// WriteBuffer moves buf's unread and pending bytes, uncopied, to the end of b,
+// WriteBuffer moves buf's unread and pending bytes to the end of b,
 // where they become readable at the next Flush. It leaves buf empty.
 func (b *LinkBuffer) WriteBuffer(buf *LinkBuffer) (err error) {
 	if buf == b {

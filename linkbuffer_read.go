@@ -90,6 +90,12 @@ func (q *readQueue) skip(n int, dst []byte) {
 		q.consume(n)
 		return
 	}
+	q.pass(n, dst)
+	q.read.Add(int64(n))
+}
+
+// pass is skip for at least the whole window, but leaves the count to the caller.
+func (q *readQueue) pass(n int, dst []byte) {
 	dst = dst[copy(dst, q.window):]
 	left := n - len(q.window)
 	q.dropJoined()
@@ -98,7 +104,32 @@ func (q *readQueue) skip(n int, dst []byte) {
 		dst, left = dst[copy(dst, run):], left-len(run)
 	}
 	q.front, q.window = q.current, nil
-	q.read.Add(int64(n))
+}
+
+// sparse reports whether a large block is being kept for a few unread bytes, or none.
+func (q *readQueue) sparse() bool {
+	const small = 8 << 10 // not worth a copy to be rid of
+	b := q.current
+	if b == nil {
+		return false
+	}
+	if q.front.Size() > b.Size() {
+		b = q.front
+	}
+	return b.Size() > small && b.Dwarfs(len(q.window)) && b.Dwarfs(q.len())
+}
+
+// relocate copies the unread bytes, of which there must be some, to a block with
+// room for size. That block is then the whole chain, and slices on loan stay
+// intact. The producer must be stopped, and must go on from that block.
+func (q *readQueue) relocate(size int) *block.Block {
+	n := q.len()
+	b := block.Get(max(size, n))
+	q.pass(n, b.Buf)
+	q.dropChain()
+	b.Len = n
+	q.window, q.front, q.current, q.offset = b.Bytes(), b, b, n
+	return b
 }
 
 // clone consumes n bytes into memory that the caller owns.
@@ -111,11 +142,12 @@ func (q *readQueue) clone(n int) []byte {
 	return p
 }
 
-// cut consumes n > 0 bytes into a chain of views.
+// cut consumes n > 0 bytes into a chain of their own, which shares their memory
+// unless they are a small part of it.
 func (q *readQueue) cut(n int) (first, last *block.Block) {
 	for link := &first; n > 0; link = &last.Next {
 		run := q.run(n)
-		last = q.front.View(run)
+		last = q.front.Part(run)
 		*link = last
 		q.consume(len(run))
 		n -= len(run)

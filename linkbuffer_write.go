@@ -14,6 +14,8 @@ const (
 	maxSizeHint = 8 << 20
 	// maxWriteGrowth is the block size that a long run of small writes works up to.
 	maxWriteGrowth = 64 << 10
+	// writeGrowth is the most that a block may exceed the bytes in the one before it, as a factor.
+	writeGrowth = 8
 )
 
 // A writeQueue is the writing end of a chain of blocks, in a LinkBuffer or a
@@ -54,9 +56,9 @@ func (q *writeQueue) extend(n int) []byte {
 	return q.claim(n)
 }
 
-// fits reports whether n is positive and the last block has that much room.
+// fits reports whether n is positive and the last block has room for n pending bytes.
 func (q *writeQueue) fits(n int) bool {
-	return q.tail != nil && uint(n-1) < uint(len(q.tail.Buf)-q.tail.Len)
+	return q.tail != nil && uint(n-1) < uint(len(q.tail.Buf)-q.tail.Len) && !q.tail.Uncounted
 }
 
 func (q *writeQueue) claim(n int) []byte {
@@ -67,9 +69,30 @@ func (q *writeQueue) claim(n int) []byte {
 }
 
 func (q *writeQueue) grow(n int) {
-	b := block.Get(max(n, LinkBufferCap, int(q.sizeHint), min(q.pending, maxWriteGrowth)))
+	b := block.Get(max(n, q.blockSize(n)))
 	q.sizeHint = 0
 	q.link(b, b, 0)
+}
+
+// blockSize picks the next block's size for a write of n bytes. Whatever room a
+// block has left is lost once another follows it, so a large one must be earned
+// by filling the last.
+func (q *writeQueue) blockSize(n int) int {
+	last := q.tail
+	switch {
+	case q.sizeHint > 0:
+		return int(q.sizeHint)
+	case last == nil:
+		return LinkBufferCap
+	case last.Foreign:
+		return n
+	}
+	size := min(max(LinkBufferCap, min(q.pending, maxWriteGrowth)), writeGrowth*min(last.Len, maxSizeHint))
+	if spare := len(last.Spare()); spare > last.Len {
+		// A caller who keeps little of each large Malloc then finds room for the next.
+		size = max(size, n+min(n/2, spare))
+	}
+	return size
 }
 
 func (q *writeQueue) write(p []byte) {
@@ -216,14 +239,17 @@ func (q *sendQueue) abandonAfter(last *block.Block) {
 	}
 }
 
-// commitCopy commits what is unsent, and copies any of it that is a caller's
-// memory, which the caller is about to reuse.
+// commitCopy commits what is unsent. It copies any of it that is a caller's memory,
+// which the caller is about to reuse, or that would keep a far larger block alive.
 func (q *sendQueue) commitCopy() {
 	for link := &q.head; *link != nil; link = &(*link).Next {
-		if b := *link; b.Foreign {
-			p := b.Bytes()
+		b, p := *link, (*link).Bytes()
+		if link == &q.head {
+			p = p[q.sent:]
+		}
+		if b.Foreign || b.Dwarfs(len(p)) {
 			if link == &q.head {
-				p, q.sent = p[q.sent:], 0
+				q.sent = 0
 			}
 			*link = block.Copy(p)
 			(*link).Next = b.Next

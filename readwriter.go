@@ -32,9 +32,10 @@ type Reader interface {
 	// ReadByte consumes one byte.
 	ReadByte() (b byte, err error)
 
-	// Slice moves n bytes, uncopied, to a new read-only *LinkBuffer, and then
-	// does what Release does. The result outlives this Reader and may go to
-	// another goroutine. Its memory is reused once it is read and released, or closed.
+	// Slice moves n bytes to a new read-only *LinkBuffer, and then does what
+	// Release does. They are copied only if they would keep a far larger block
+	// alive. The result outlives this Reader and may go to another goroutine. Its
+	// memory is reused once it is read and released, or closed.
 	Slice(n int) (r Reader, err error)
 
 	// Release ends the loan of every slice handed out so far, and frees the
@@ -74,7 +75,8 @@ type Writer interface {
 	MallocAck(n int) (err error)
 
 	// Append moves the unread and pending bytes of w, a *LinkBuffer, to the end,
-	// uncopied, and leaves w empty. Only the pending ones add to MallocLen.
+	// and leaves w empty. The pending ones stay in place, and only they add to
+	// MallocLen. The unread ones move as they do in Slice.
 	Append(w Writer) (err error)
 
 	// Flush commits the pending bytes. A LinkBuffer makes them readable. A

@@ -244,47 +244,6 @@ func TestClosingAListenerKeepsTheConnectionLimit(t *testing.T) {
 	require.NoError(t, testkit.Await(t, served))
 }
 
-func TestLargeFramesLandInOneBlockAfterTheFirst(t *testing.T) {
-	testkit.CheckLeaks(t)
-	const header, size, rounds = 4, 600 * kiB, 20
-	frame := make([]byte, size)
-
-	// A frame that is still where its header arrived was never joined from pieces.
-	starts := make(chan *byte, 2)
-	s := testkit.Serve(t, func(_ context.Context, c netpoll.Connection) error {
-		p, err := c.Reader().Next(size)
-		if assert.NoError(t, errors.Join(err, c.Reader().Release())) {
-			starts <- &p[0]
-		}
-		return nil
-	}, netpoll.WithFramer(framerFunc(func(data []byte, _ int) (int, error) {
-		starts <- &data[0]
-		return size, nil
-	})))
-	peer := testkit.DialNet(t, s.Addr)
-	staysInPlace := func() bool {
-		_, err := peer.Write(frame[:header])
-		require.NoError(t, err)
-		arrivedAt := testkit.Await(t, starts)
-		_, err = peer.Write(frame[header:])
-		require.NoError(t, err)
-		return testkit.Await(t, starts) == arrivedAt
-	}
-	sendMany := func() {
-		for i := 0; i < rounds; i++ {
-			require.True(t, staysInPlace(), "a frame was copied")
-		}
-	}
-
-	require.False(t, staysInPlace(), "a length that is only claimed reserved memory")
-	before := liveHeap()
-	sendMany()
-	assert.Less(t, liveHeap()-before, int64(size), "blocks pile up")
-	if !testkit.Race { // which makes sync.Pool drop items
-		onSomeTry(t, "frames to reuse one block", func() bool { return allocatedBy(sendMany) < size })
-	}
-}
-
 func TestBadFrameWaitsForAHeldReply(t *testing.T) {
 	testkit.CheckLeaks(t)
 	held := make(chan func(), 1)

@@ -103,6 +103,26 @@ func (b *Block) View(p []byte) *Block {
 	return v
 }
 
+// Part is View, unless p is so little of b's memory that a copy is kept instead.
+func (b *Block) Part(p []byte) *Block {
+	if b.Dwarfs(len(p)) {
+		return Copy(p)
+	}
+	return b.View(p)
+}
+
+// Dwarfs reports whether the memory that b keeps alive is out of proportion to n
+// bytes. Moving those then costs at most a sixteenth of what filling b did.
+func (b *Block) Dwarfs(n int) bool { return b.Size()/16 > max(n, minSize/4) }
+
+// Size returns how much memory b keeps alive, which for a view is all its owner's.
+func (b *Block) Size() int {
+	if b.owner != nil {
+		return len(b.owner.Buf)
+	}
+	return len(b.Buf)
+}
+
 func header(p []byte) *Block {
 	b, _ := pools[headerClass].Get().(*Block)
 	if b == nil {
