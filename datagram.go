@@ -24,15 +24,22 @@ type Datagram struct {
 	Data []byte
 	From netip.AddrPort // an IPv4 sender is never given in its IPv6 form
 
+	// To is where the datagram was sent, which for a socket on the wildcard address
+	// is one of the host's addresses, or a broadcast or multicast one. It is the
+	// wildcard itself only on a system that does not tell.
+	To netip.AddrPort
+
 	sender    netip.AddrPort // From is the handler's to change
+	source    netip.Addr     // for replies, if the socket's own address does not settle it
 	memory    *block.Block
 	port      *port
 	endsBatch bool
 }
 
-// Reply sends p to the sender as one datagram, and does not keep p. On Linux it
-// may go out with other replies, when the datagrams read with d have all
-// reached their handlers.
+// Reply sends p to the sender as one datagram, and does not keep p. It comes from
+// the address that was asked or, for a broadcast or multicast, from the host's
+// own. On Linux it may go out with other replies, when the datagrams read with d
+// have all reached their handlers.
 //
 // It fails only with [ErrMessageTooLarge], if p is more than UDP can carry. A
 // reply that the system refuses is counted as dropped.
@@ -44,7 +51,7 @@ func (d *Datagram) Reply(p []byte) error {
 	if len(p) > limit {
 		return tooLarge(int64(len(p)), limit)
 	}
-	d.port.socket.send(sys.Message{Data: p, Peer: d.sender})
+	d.port.socket.send(sys.Message{Data: p, Peer: d.sender, Source: d.source})
 	return nil
 }
 
@@ -90,7 +97,7 @@ func (l *DatagramLoop) Serve(conn *net.UDPConn) error {
 	r, err := pollers.pick()
 	p := &port{loop: l, reactor: r, conn: conn}
 	if err == nil {
-		err = p.socket.open(p)
+		err = p.open()
 	}
 	if err != nil {
 		return errors.Join(err, conn.Close())
@@ -137,6 +144,9 @@ type port struct {
 	conn    *net.UDPConn
 	socket  udpSocket
 
+	local    netip.AddrPort
+	wildcard *sys.Wildcard // nil for a socket that is bound to one address
+
 	// unstarted counts the batches whose last datagram is still queued. Each of
 	// those flushes the socket as it starts, so a held reply needs no timer.
 	unstarted atomic.Int32
@@ -144,6 +154,22 @@ type port struct {
 	mu           sync.Mutex
 	count, bytes int // in hand
 	stopped      bool
+}
+
+func (p *port) open() error {
+	if addr, ok := p.conn.LocalAddr().(*net.UDPAddr); ok {
+		p.local = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), uint16(addr.Port))
+	}
+	if p.local.Addr().IsUnspecified() {
+		err := withDescriptor(p.conn, func(fd uintptr) error {
+			p.wildcard = sys.NewWildcard(fd)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return p.socket.open(p)
 }
 
 var datagrams = sync.Pool{New: func() any { return new(Datagram) }}
@@ -160,7 +186,10 @@ func (p *port) admit(messages []sys.Message, tasks []worker.Task) []worker.Task 
 		}
 		p.count, p.bytes = p.count+1, p.bytes+len(m.Data)
 		d, memory := datagrams.Get().(*Datagram), block.Copy(m.Data)
-		*d = Datagram{Data: memory.Bytes(), From: m.Peer, sender: m.Peer, memory: memory, port: p}
+		*d = Datagram{Data: memory.Bytes(), From: m.Peer, To: p.local, sender: m.Peer, source: m.Source, memory: memory, port: p}
+		if m.Destination.IsValid() {
+			d.To = netip.AddrPortFrom(m.Destination, p.local.Port())
+		}
 		tasks = append(tasks, (*datagramTask)(d))
 	}
 	p.mu.Unlock()

@@ -28,7 +28,7 @@ func (s *udpSocket) open(p *port) (err error) {
 		return err
 	}
 	s.port = p
-	s.in.Init()
+	s.in.Init(p.wildcard)
 	s.out.Init(s.fd)
 	p.reactor.add(s, &s.token)
 	return nil

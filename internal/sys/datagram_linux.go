@@ -26,12 +26,17 @@ type envelope struct {
 	peer unix.RawSockaddrInet6 // or an IPv4 address in its first part
 }
 
-func (e *envelope) header(data []byte) mmsghdr {
+func (e *envelope) header(data, control []byte) mmsghdr {
 	e.data.Base = unsafe.SliceData(data)
 	e.data.SetLen(len(data))
-	return mmsghdr{Msghdr: unix.Msghdr{
+	h := mmsghdr{Msghdr: unix.Msghdr{
 		Name: (*byte)(unsafe.Pointer(&e.peer)), Namelen: unix.SizeofSockaddrInet6, Iov: &e.data, Iovlen: 1,
 	}}
+	if len(control) > 0 {
+		h.Control = &control[0]
+		h.SetControllen(len(control))
+	}
+	return h
 }
 
 func (e *envelope) address(to netip.AddrPort, ipv6 bool) {
@@ -58,7 +63,7 @@ type receiver struct {
 // prepare is needed only once, as all of a socket's peers have addresses of one length.
 func (in *Inbox) prepare() {
 	for i := range in.headers {
-		in.headers[i] = in.envelopes[i].header(in.slot(i))
+		in.headers[i] = in.envelopes[i].header(in.slot(i), in.control(i))
 	}
 }
 
@@ -66,24 +71,20 @@ func (in *Inbox) prepare() {
 func (in *Inbox) Receive(fd int) []Message {
 	n, _ := transfer(unix.SYS_RECVMMSG, fd, in.headers[:]) // an error is about one datagram, and reported once
 	for i := range in.messages[:n] {
-		in.messages[i] = MessageFrom(rawAddr(&in.envelopes[i].peer).addrPort(), in.slot(i)[:in.headers[i].size])
+		h := &in.headers[i]
+		in.fill(i, rawAddr(&in.envelopes[i].peer), int(h.size), int(h.Controllen))
+		h.SetControllen(len(in.control(i))) // which the kernel has lowered
 	}
 	return in.messages[:n]
 }
 
-// A sender passes a run of equal-sized datagrams for one peer through the
+// A sender passes a run of equal-sized datagrams between two addresses through the
 // network stack as one message, which the kernel or the card then cuts up.
 type sender struct {
 	headers   [sendBatch]mmsghdr
 	envelopes [sendBatch]envelope
-	cuts      [sendBatch]segmentOption
 	runs      [sendBatch]int // the datagrams behind each header
 	segments  bool           // whether the kernel has UDP_SEGMENT
-}
-
-type segmentOption struct {
-	unix.Cmsghdr
-	size uint16
 }
 
 // maxSegment fits IPv6's smallest MTU: a segment cannot be fragmented.
@@ -106,6 +107,10 @@ func (out *Outbox) send(fd int, messages []Message) (refused int) {
 		case err == nil: // if it stopped short, the next call gives the reason
 		case out.runs[0] > 1 && (err == unix.EIO || err == unix.EINVAL || err == unix.EMSGSIZE):
 			segments = false // the route or the peer rules it out, which says nothing of later ones
+		case messages[0].Source.IsValid() && SourceRefused(err):
+			for i := range messages[:out.runs[0]] {
+				messages[i].Source = netip.Addr{}
+			}
 		default:
 			n, refused = 1, refused+out.runs[0]
 		}
@@ -124,14 +129,13 @@ func (out *Outbox) pack(messages []Message, segments bool) []mmsghdr {
 			run = runLength(messages)
 		}
 		out.envelopes[n].address(first.Peer, out.ipv6)
-		out.headers[n] = out.envelopes[n].header(first.Data[:run*len(first.Data)]) // they lie end to end
+		control := AppendSource(out.control(n), first.Source)
 		if run > 1 {
-			cut := &out.cuts[n]
-			*cut = segmentOption{unix.Cmsghdr{Level: unix.IPPROTO_UDP, Type: unix.UDP_SEGMENT}, uint16(len(first.Data))}
-			cut.SetLen(unix.CmsgLen(2))
-			out.headers[n].Control = (*byte)(unsafe.Pointer(cut))
-			out.headers[n].SetControllen(unix.CmsgSpace(2))
+			var size []byte
+			control, size = appendControl(control, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 2)
+			binary.NativeEndian.PutUint16(size, uint16(len(first.Data)))
 		}
+		out.headers[n] = out.envelopes[n].header(first.Data[:run*len(first.Data)], control) // they lie end to end
 		out.runs[n], messages = run, messages[run:]
 	}
 	return out.headers[:n]
@@ -143,8 +147,10 @@ func runLength(messages []Message) int {
 	if size == 0 || size > maxSegment {
 		return 1
 	}
-	for n < min(len(messages), maxRun/size) && messages[n].Peer == first.Peer && len(messages[n].Data) == size {
-		n++
+	for ; n < min(len(messages), maxRun/size); n++ {
+		if m := &messages[n]; m.Peer != first.Peer || m.Source != first.Source || len(m.Data) != size {
+			break
+		}
 	}
 	return n
 }

@@ -19,11 +19,11 @@ func (*Outbox) probe(int) {}
 // Receive returns the datagrams that are waiting, valid until the next call.
 func (in *Inbox) Receive(fd int) []Message {
 	for i := range in.messages {
-		n, from, err := unix.Recvfrom(fd, in.slot(i), unix.MSG_DONTWAIT)
+		n, controlSize, _, from, err := unix.Recvmsg(fd, in.slot(i), in.control(i), unix.MSG_DONTWAIT)
 		if err != nil {
 			return in.messages[:i]
 		}
-		in.messages[i] = MessageFrom(addrOf(from).addrPort(), in.slot(i)[:n])
+		in.fill(i, addrOf(from), n, controlSize)
 	}
 	return in.messages[:]
 }
@@ -37,7 +37,13 @@ func (out *Outbox) send(fd int, messages []Message) (refused int) {
 			to = &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
 		}
 		_, err := Fault(CallSend, len(m.Data))
-		if err != nil || unix.Sendto(fd, m.Data, unix.MSG_DONTWAIT, to) != nil {
+		if err == nil && m.SetsSource() {
+			err = unix.Sendmsg(fd, m.Data, AppendSource(out.control(0), m.Source), to, unix.MSG_DONTWAIT)
+		}
+		if (err == nil && !m.SetsSource()) || SourceRefused(err) {
+			err = unix.Sendto(fd, m.Data, unix.MSG_DONTWAIT, to)
+		}
+		if err != nil {
 			refused++
 		}
 	}
