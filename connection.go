@@ -75,8 +75,8 @@ type connection struct {
 	readHint int32        // the size of recent large messages
 	born     uint32       // when the connection opened, in wrapping milliseconds
 
-	writeMu sync.Mutex // held throughout a Flush or Write
-	out     sendQueue
+	writeTurn turn // held throughout a Flush or Write
+	out       sendQueue
 
 	transport transport
 	reactor   *reactor
@@ -104,9 +104,13 @@ type extras struct {
 	timerAt            instant // zero unless the timer is set
 	inputErr           error   // what ended the input, unless that was a clean close
 	outputErr          error
-	delivery           delivery
+	progress           progress
 	holds              int // calls of Hold that are not yet released
 	discarded          int
+	waiters            []*waiter // for either turn, oldest first
+	backingOff         bool      // the kernel was short of memory, and the timer is to retry the send
+
+	unsent bool // a Flush has failed, and left bytes; guarded by the write turn
 
 	// The handler's, while it runs.
 	frame    frameScan
@@ -128,6 +132,7 @@ var _ interface {
 func (c *connection) init(r *reactor, t transport, opts *options, traits flags) {
 	if s, ok := t.(*stream); ok {
 		s.owner = c
+		traits |= unpolled
 	}
 	c.reactor, c.transport, c.ctx, c.born = r, t, context.Background(), now().millis()
 	c.opts.Store(opts)

@@ -1,27 +1,14 @@
 package netpoll
 
 import (
-	"sync/atomic"
-	"time"
+	"os"
+
+	"github.com/netpoll/netpoll/internal/sys"
 )
-
-// maxDiscard bounds the input that a lingering connection reads and drops.
-const maxDiscard = 64 << 20
-
-// stallTimeout, if not zero, replaces stallLimit's default in tests.
-var stallTimeout atomic.Int64
-
-// stallLimit is how long output may make no progress towards a peer that has
-// closed its side, or after we have closed ours.
-func stallLimit() time.Duration {
-	if limit := stallTimeout.Load(); limit != 0 {
-		return time.Duration(limit)
-	}
-	return 30 * time.Second
-}
 
 // Close closes the connection and wakes the calls that are waiting on it. Output
 // that was flushed is still delivered, and pending output is dropped. If a
+// Flush was cut short, a TCP peer sees a reset in place of a clean end. If a
 // callback is running, teardown follows when it returns, and Close does not wait;
 // otherwise Close runs the close callbacks itself, so hold no lock that they take.
 // It may be called from anywhere, any number of times, and returns nil.
@@ -30,6 +17,7 @@ func (c *connection) Close() error {
 	c.mu.Lock()
 	c.markClosed(&errClosedLocally)
 	c.state.set(closedLocally)
+	c.wakeAll() // also if it was closed already, since a Read may be waiting for its turn
 	c.unlockAndTearDown()
 	return nil
 }
@@ -120,9 +108,24 @@ func (c *connection) fail(err error) {
 	c.markClosed(&err)
 	c.state.set(broken)
 	if c.state.has(lingering) {
-		c.release()
+		c.linger()
 	}
 	_ = c.transport.watch(c, 0)
+}
+
+// checkForReset asks the socket what no read is going to tell, and reports whether it is broken.
+func (c *connection) checkForReset() bool {
+	var err error
+	if !c.state.has(broken) {
+		c.transport.withTCP(func(fd int) { err = sys.TakeError(fd) })
+	}
+	if err != nil {
+		c.markBroken(os.NewSyscallError("read", err))
+	}
+	if c.state.has(broken) {
+		c.markPeerClosed()
+	}
+	return c.state.has(broken)
 }
 
 func (c *connection) markPeerClosed() {
@@ -142,70 +145,9 @@ func (c *connection) teardown() {
 	}
 	c.mu.Lock()
 	c.reactor.closed[closeKindOf(*c.cause)].Add(1)
-	if c.state.has(secured) {
-		_ = c.transport.closeWrite() // TLS announces its end
-	}
-	if x := c.extras.Load(); x != nil {
-		x.delivery = delivery{}
-	}
-	if c.state.set(lingering | listening); c.mustLinger() {
-		_ = c.transport.closeWrite()
-		c.state.set(unread)
-	} else {
-		c.release()
-	}
+	c.state.set(lingering | listening)
 	c.unlock()
-}
-
-// mustLinger reports whether closing the descriptor now could lose output. It
-// would if the peer sent more, as the kernel answers that with a reset.
-func (c *connection) mustLinger() bool {
-	const blindTime = 500 * time.Millisecond // for systems that do not say, as in net/http
-	if c.state.has(broken) {
-		return false
-	}
-	left, known := c.transport.undelivered(c.state.has(inputEnded))
-	if left == 0 && known {
-		return false
-	}
-	limit := stallLimit()
-	if left == 0 {
-		limit = min(limit, blindTime)
-	}
-	return c.progressing(left, limit)
-}
-
-// A delivery tracks output that is waiting for the peer.
-type delivery struct {
-	left  int
-	since instant // when left last changed, or zero
-}
-
-// progressing reports whether left has changed within limit, and has the timer
-// look again: no event announces an acknowledgement.
-func (c *connection) progressing(left int, limit time.Duration) bool {
-	d, t := &c.more().delivery, now()
-	if d.since == 0 || left != d.left {
-		*d = delivery{left, t}
-	}
-	stuck := time.Duration(t - d.since)
-	if stuck >= limit {
-		return false
-	}
-	c.wakeAt(t.add(min(max(stuck, 10*time.Millisecond), time.Second, limit-stuck)))
-	return true
-}
-
-func (c *connection) release() {
-	c.state.clear(lingering)
-	_ = c.transport.watch(c, 0) // first, as a duplicate of the descriptor would keep it registered
-	c.transport.close()
-	c.reactor.remove(c.token)
-	if x := c.extras.Load(); x != nil && x.timer != nil {
-		x.timer.Stop()
-	}
 	if loop := c.opts.Load().loop; loop != nil {
-		loop.freeSeat()
-		loop.leave()
+		loop.freeSeat() // lingering keeps no new client out
 	}
 }

@@ -71,6 +71,7 @@ const (
 	holdsBack // the kernel can gather pipelined replies into one packet
 	packets   // a read takes one whole message, and drops what does not fit
 	secured   // the transport is TLS
+	unpolled  // the transport is a stream, which learns of the peer's end only by reading
 )
 
 type state struct{ bits atomic.Uint32 }
@@ -92,15 +93,14 @@ const (
 
 // advance makes every transition that is due.
 func (c *connection) advance() (todo work) {
-	if c.state.has(paused) && c.room() > 0 {
-		c.state.clear(paused)
-		c.receive()
+	if c.state.has(paused) {
+		c.advancePaused()
 	}
 	if !c.state.has(closed) {
 		todo = c.advanceOpen()
 	}
-	if c.state.has(lingering) && !c.mustLinger() {
-		c.release()
+	if c.state.has(lingering) {
+		c.linger()
 	}
 	if err := c.transport.watch(c, c.interest()); err != nil {
 		c.fail(err)
@@ -116,6 +116,26 @@ func (c *connection) advance() (todo work) {
 		todo |= teardownWork
 	}
 	return todo
+}
+
+func (c *connection) advancePaused() {
+	// With OnConnect over and no handler, perhaps nobody will ever read again. Yet
+	// teardown waits for the input's end, so a reset has to be found another way.
+	s, opts := c.state.load(), c.opts.Load()
+	unattended := opts.onConnect != nil && opts.onRequest == nil && s&(preparing|running|closed|inputEnded) == 0
+	if unattended && s&(peerClosed|unpolled) != 0 && !c.checkForReset() {
+		c.wakeAt(now().add(time.Second))
+	}
+	if c.room() > 0 {
+		c.state.clear(paused)
+		c.receive()
+	}
+	if unattended && c.state.load()&(paused|broken|peerClosed) == paused|broken|peerClosed {
+		// If the reset followed a FIN, the input is whole, and is kept for a reader that goes on.
+		if x := c.more(); x.inputErr != nil || !c.progressing(c.in.read.Load(), stallLimit()) {
+			c.endInput(x.outputErr)
+		}
+	}
 }
 
 func (c *connection) advanceOpen() (todo work) {
@@ -161,7 +181,8 @@ func (c *connection) reasonToClose(opts *options) *error {
 	if size := c.need - c.in.read.Load(); size > int64(opts.maxMessage) {
 		return newCause(tooLarge(size, opts.maxMessage))
 	}
-	if s&inputEnded != 0 && (opts.onRequest != nil || opts.onConnect != nil) {
+	// Writes that wait for their turn are owed to a half-closed peer too.
+	if s&inputEnded != 0 && (opts.onRequest != nil || opts.onConnect != nil) && !c.writeTurn.is(turnWatched) {
 		if x != nil && x.inputErr != nil {
 			return &x.inputErr
 		}

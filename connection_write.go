@@ -2,6 +2,7 @@ package netpoll
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 	"time"
 	"unsafe"
@@ -66,13 +67,15 @@ func (c *connection) WriteBinary(b []byte) (n int, err error) {
 // any net.Conn that has it, and never flush. If bytes are pending it joins them
 // instead, as it always does through [Connection.Writer].
 func (c *connection) WriteString(s string) (n int, err error) {
-	c.writeMu.Lock()
-	gathering := c.out.pending > 0
-	c.writeMu.Unlock()
-	if gathering {
+	expiry, err := c.takeWriteTurn()
+	if err != nil {
+		return 0, err
+	}
+	defer c.endTurn(&c.writeTurn)
+	if c.out.pending > 0 {
 		return c.WriteBinary(readOnlyBytes(s))
 	}
-	return c.Write(readOnlyBytes(s))
+	return c.writeInTurn(readOnlyBytes(s), expiry)
 }
 
 // WriteByte is WriteString for one byte.
@@ -120,27 +123,38 @@ func (c *connection) Append(w Writer) (err error) {
 // Flush returns once the kernel has every byte written so far. After a timeout
 // the rest stay queued, in the connection's own memory, for the next Flush or Write.
 func (c *connection) Flush() (err error) {
-	if err = c.writable("when flush"); err != nil {
-		return err
-	}
-	if !c.writeMu.TryLock() {
+	if !c.writeTurn.tryTake() {
+		if err = c.writable("when flush"); err != nil {
+			return err
+		}
 		return Exception(ErrConcurrentAccess, "when flush")
 	}
-	// With another request buffered, another reply is likely to follow at once.
-	more := c.state.load()&(running|connecting|holdsBack) == running|holdsBack && c.Len() > 0 && !c.out.appended
-	if _, err = c.transmit(more, true); err != nil {
-		c.keepUnsent()
+	if err = c.writable("when flush"); err == nil { // within the turn, so that teardown cannot miss this Flush
+		// With another request buffered, another reply is likely to follow at once.
+		more := c.state.load()&(running|connecting|holdsBack) == running|holdsBack && c.Len() > 0 && !c.out.appended
+		if _, err = c.transmit(more, writeWait{isFlush: true}); err != nil {
+			c.keepUnsent()
+		}
 	}
-	c.writeMu.Unlock()
+	c.endTurn(&c.writeTurn)
 	return err
 }
 
 // Write sends the pending bytes and then p. It returns how much of p the kernel
-// took, and keeps none of the rest. Concurrent writes never interleave.
-// As it sends pending bytes, it must not run while another goroutine uses the [Writer].
+// took, and keeps none of the rest. Concurrent writes never interleave, and the
+// wait for a turn counts towards the timeout. As Write sends pending bytes, it must
+// not run while another goroutine uses the [Writer].
 func (c *connection) Write(p []byte) (int, error) {
-	c.writeMu.Lock()
-	defer c.writeMu.Unlock()
+	expiry, err := c.takeWriteTurn()
+	if err != nil {
+		return 0, err
+	}
+	defer c.endTurn(&c.writeTurn)
+	return c.writeInTurn(p, expiry)
+}
+
+// writeInTurn is Write for the holder of the turn. An expiry of zero has yet to be set.
+func (c *connection) writeInTurn(p []byte, expiry instant) (int, error) {
 	if err := c.readyToWrite(); err != nil {
 		return 0, err
 	}
@@ -148,7 +162,7 @@ func (c *connection) Write(p []byte) (int, error) {
 	if len(p) > 0 {
 		c.out.alias(p)
 	}
-	left, err := c.transmit(false, false)
+	left, err := c.transmit(false, writeWait{expiry: expiry})
 	if err == nil {
 		return len(p), nil
 	}
@@ -176,12 +190,15 @@ func (c *connection) readyToWrite() error {
 // CloseWrite sends the pending bytes and then ends the output, so that the peer
 // reads io.EOF. The connection can still be read, and must still be closed.
 func (c *connection) CloseWrite() error {
-	c.writeMu.Lock()
-	defer c.writeMu.Unlock()
+	expiry, err := c.takeWriteTurn()
+	if err != nil {
+		return err
+	}
+	defer c.endTurn(&c.writeTurn)
 	if c.state.has(closed | broken) {
 		return c.lockedClosedError("when close write")
 	}
-	if _, err := c.transmit(false, false); err != nil {
+	if _, err := c.transmit(false, writeWait{expiry: expiry}); err != nil {
 		c.keepUnsent()
 		return err
 	}
@@ -191,7 +208,7 @@ func (c *connection) CloseWrite() error {
 	c.mu.Lock()
 	c.state.set(outputEnded)
 	c.mu.Unlock()
-	_, err := c.transmit(false, false) // a transport may have queued something to mark the end
+	_, err = c.transmit(false, writeWait{expiry: expiry}) // a transport may have queued something to mark the end
 	return err
 }
 
@@ -205,14 +222,16 @@ func CloseWrite(c Connection) error {
 }
 
 // transmit sends all the output. If it fails, it returns how many bytes are left.
-func (c *connection) transmit(more, isFlush bool) (left int, err error) {
+func (c *connection) transmit(more bool, w writeWait) (left int, err error) {
+	if c.out.committed > 0 {
+		c.more().unsent = false // unless this fails too
+	}
 	c.out.pending, c.out.committed, c.out.appended = 0, 0, false
 	if c.out.head == nil {
 		c.push()
 	} else if !more {
 		c.forgetHeld()
 	}
-	w := writeWait{isFlush: isFlush}
 	for err == nil {
 		var n int
 		n, err = c.transport.send(c.out.head, c.out.sent, more)
@@ -242,6 +261,9 @@ func (c *connection) countSent(n int) {
 
 // keepUnsent follows a failed write, and drops the output if no retry can work.
 func (c *connection) keepUnsent() {
+	if c.out.head != nil {
+		c.more().unsent = true
+	}
 	if c.state.has(closed | broken) {
 		c.out.abandonAfter(nil)
 	}
@@ -262,25 +284,23 @@ func (w *writeWait) retry(c *connection, err error) error {
 	x := c.more()
 	c.mu.Lock()
 	defer c.unlock()
-	if err != errWouldBlock {
-		if !c.state.has(closed) { // or teardown's own FIN may be the cause, and lingering must go on
-			c.markBroken(err)
-		}
+	if !mustWait(err) {
+		c.markBroken(err)
 		return c.closedError("when flush")
 	}
 	if w.since == 0 {
-		w.since, w.expiry = now(), expiry(&c.writeTimeout)
+		if w.since = now(); w.expiry == 0 {
+			w.expiry = expiry(&c.writeTimeout)
+		}
 		c.state.set(writing)
 	}
-	for x.delivery.since = 0; ; c.wait(&x.writable) {
+	if err == errNoBuffers {
+		c.backOff()
+	}
+	for ; ; c.wait(&x.writable) {
 		s, limit := c.state.load(), limitOf(&x.writeDeadline, w.expiry)
 		if w.isFlush && s&(dialled|flushStuck) == dialled && c.due(w.since.add(stuckAfter)) {
 			c.state.set(flushStuck)
-		}
-		if s&(closed|broken|becameRoom|peerClosed) == peerClosed && limit == 0 {
-			if left, _ := c.transport.undelivered(false); !c.progressing(left, stallLimit()) {
-				c.markBroken(errPeerStalled)
-			}
 		}
 		switch {
 		case c.state.has(closed | broken):
@@ -292,9 +312,17 @@ func (w *writeWait) retry(c *connection, err error) error {
 		case s&becameRoom != 0:
 			c.state.clear(becameRoom)
 			return nil
+		case !x.backingOff:
+			c.state.set(awaitingRoom)
 		}
-		c.state.set(awaitingRoom)
 	}
+}
+
+// backOff follows errNoBuffers. It leaves it to the timer to watch for room again.
+func (c *connection) backOff() {
+	c.more().backingOff = true
+	c.state.clear(awaitingRoom | becameRoom)
+	c.wakeAt(now().add(time.Millisecond))
 }
 
 func (w *writeWait) end(c *connection) {
@@ -309,7 +337,11 @@ func (w *writeWait) end(c *connection) {
 func (c *connection) roomToSend() {
 	if !c.state.has(writing | closed) {
 		// A transport may have output of its own, or left by a write that timed out.
-		if _, err := c.transport.send(nil, 0, false); err == errWouldBlock {
+		switch _, err := c.transport.send(nil, 0, false); err {
+		case errWouldBlock:
+			return
+		case errNoBuffers:
+			c.backOff()
 			return
 		}
 	}
@@ -326,9 +358,17 @@ func (c *connection) markBroken(err error) {
 	}
 	x := c.more()
 	x.outputErr = err
-	if x.inputErr == nil && !c.state.has(inputEnded) && errors.Is(err, syscall.ECONNRESET) {
-		x.inputErr = err // the kernel reports a reset once, and reads will see a clean end
+	if x.inputErr == nil && !c.state.has(inputEnded) && abortsInput(err) {
+		x.inputErr = err // the kernel reports it once, and reads will see a clean end
 	}
 	c.state.set(broken)
 	x.writable.Broadcast()
+}
+
+// abortsInput reports whether a socket's error means that the input may be incomplete.
+func abortsInput(err error) bool {
+	var errno syscall.Errno
+	return errors.As(err, &errno) && slices.Contains([]syscall.Errno{
+		syscall.ECONNRESET, syscall.ECONNABORTED, syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH,
+	}, errno)
 }

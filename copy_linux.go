@@ -50,16 +50,15 @@ func (c *connection) sendFile(r *io.LimitedReader) (total int64, err error) {
 // sendInKernel sends the pending output, and then up to limit bytes by move. It
 // stops short without an error if move has no more, or fails for a reason of its own.
 func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, error)) (total int64, err error) {
-	c.writeMu.Lock()
-	defer c.writeMu.Unlock()
-	if err := c.readyToWrite(); err != nil {
+	timeout, err := c.takeWriteTurn()
+	if err != nil {
 		return 0, err
 	}
-	if _, err := c.transmit(false, false); err != nil {
-		c.keepUnsent()
+	defer c.endTurn(&c.writeTurn)
+	if _, err := c.writeInTurn(nil, timeout); err != nil {
 		return 0, err
 	}
-	var w writeWait
+	w := writeWait{expiry: timeout}
 	defer w.end(c)
 	for total < limit && err == nil {
 		var n int

@@ -78,6 +78,9 @@ func (c *connection) setDeadline(deadline *atomic.Int64, waiters *sched.Cond, t 
 		c.mu.Lock()
 		deadline.Store(int64(at))
 		waiters.Broadcast()
+		if len(c.more().waiters) > 0 {
+			c.wakeAt(max(at, 1)) // with no deadline, their timeouts count again
+		}
 		c.mu.Unlock()
 	}
 }
@@ -131,7 +134,11 @@ func (c *connection) wakeAt(t instant) {
 
 func (c *connection) onTimer() {
 	c.mu.Lock()
-	c.more().timerAt = 0
+	x := c.more()
+	if x.timerAt = 0; x.backingOff {
+		x.backingOff = false
+		c.state.set(awaitingRoom)
+	}
 	c.wakeAll()
 	c.unlock()
 }
@@ -140,6 +147,7 @@ func (c *connection) wakeAll() {
 	if x := c.extras.Load(); x != nil {
 		x.readable.Broadcast()
 		x.writable.Broadcast()
+		c.wakeWaiters(x)
 	}
 }
 

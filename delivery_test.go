@@ -135,49 +135,35 @@ func TestTeardownWaitsForOnDisconnect(t *testing.T) {
 	expectRest(t, peer, []byte("late reply"))
 }
 
-func TestWriteToAHalfClosedPeerNeedsProgress(t *testing.T) {
+func TestWriteWaitsForAHalfClosedPeerAsForAnyOther(t *testing.T) {
 	inOwnProcess(t, func() {
-		const stall = 100 * time.Millisecond
-		netpoll.SetStallTimeout(stall)
-		data := make([]byte, pastKernelBuffers)
-
-		t.Run("the limit starts with FIN", func(t *testing.T) {
+		netpoll.SetStallTimeout(time.Millisecond) // which is for closed connections alone
+		data := testkit.Pattern(pastKernelBuffers)
+		blockedWrite := func(t *testing.T) (netpoll.Connection, net.Conn, <-chan error) {
+			t.Helper()
 			c, peer := testkit.Pair(t, "tcp")
+			testkit.CloseWrite(t, peer)
+			awaitInactive(t, c)
 			written := writeInBackground(c, data)
-			time.Sleep(3 * stall)
-			testkit.Quiet(t, written, "end of a write to an open peer")
-			testkit.CloseWrite(t, peer)
-			require.Error(t, testkit.Await(t, written))
+			time.Sleep(5 * testkit.Moment)
+			testkit.Quiet(t, written, "end of the write")
+			return c, peer, written
+		}
+
+		t.Run("until it reads", func(t *testing.T) {
+			_, peer, written := blockedWrite(t)
+			testkit.Expect(t, peer, data)
+			require.NoError(t, testkit.Await(t, written))
 		})
-		t.Run("a later Flush fails too", func(t *testing.T) {
-			c, peer := testkit.Pair(t, "tcp")
-			testkit.CloseWrite(t, peer)
-			awaitInactive(t, c)
-			start := time.Now()
-			require.Error(t, testkit.Await(t, testkit.Go(func() error { return flushBytes(c, data) })))
-			require.GreaterOrEqual(t, time.Since(start), stall)
+		t.Run("until it resets", func(t *testing.T) {
+			_, peer, written := blockedWrite(t)
+			testkit.Reset(t, peer)
+			require.ErrorIs(t, testkit.Await(t, written), netpoll.ErrConnClosed)
 		})
-		t.Run("the caller's timeout wins", func(t *testing.T) {
-			c, peer := testkit.Pair(t, "tcp")
-			require.NoError(t, c.SetWriteTimeout(4*stall))
-			testkit.CloseWrite(t, peer)
-			awaitInactive(t, c)
-			start := time.Now()
-			require.ErrorIs(t, testkit.Await(t, writeInBackground(c, data)), netpoll.ErrWriteTimeout)
-			require.GreaterOrEqual(t, time.Since(start), 4*stall)
-		})
-		t.Run("progress renews the limit", func(t *testing.T) {
-			onSomeTry(t, "a slow reader to get everything", func() bool {
-				c, peer := testkit.Pair(t, "tcp")
-				defer peer.Close()
-				testkit.CloseWrite(t, peer)
-				written := testkit.Go(func() error {
-					defer c.Close()
-					return flushBytes(c, data)
-				})
-				readSlowly(peer, len(data)/16, stall/4)
-				return testkit.Await(t, written) == nil
-			})
+		t.Run("until the deadline", func(t *testing.T) {
+			c, _, written := blockedWrite(t)
+			require.NoError(t, c.SetWriteDeadline(time.Now()))
+			require.ErrorIs(t, testkit.Await(t, written), netpoll.ErrWriteTimeout)
 		})
 	})
 }

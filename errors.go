@@ -43,10 +43,7 @@ var (
 	ErrPanic           = errors.New("netpoll: panic in callback")
 )
 
-var (
-	errClosedLocally error = &exception{errno: ErrConnClosed, suffix: "self close", cause: net.ErrClosed}
-	errPeerStalled         = errors.New("netpoll: the peer has closed its side and stopped reading")
-)
+var errClosedLocally error = &exception{errno: ErrConnClosed, suffix: "self close", cause: net.ErrClosed}
 
 var errnoText = map[syscall.Errno]string{
 	ErrConnClosed:       "connection has been closed",

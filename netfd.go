@@ -8,7 +8,6 @@ import (
 	"os"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -39,6 +38,7 @@ type netFD struct {
 	edge     bool
 	borrowed bool // the descriptor is not ours to close
 	watching readiness
+	shut     atomic.Bool // FIN has been sent
 }
 
 const (
@@ -79,7 +79,19 @@ func (f *netFD) use(call func(fd int) error) error {
 	return call(int(f.number))
 }
 
-func (f *netFD) close() { f.end(fdClosed) }
+func (f *netFD) withTCP(call func(fd int)) {
+	if f.kind == tcpSocket && f.acquire() {
+		defer f.release()
+		call(int(f.number))
+	}
+}
+
+func (f *netFD) close(reset bool) {
+	if reset && !f.borrowed {
+		f.withTCP(sys.ResetOnClose)
+	}
+	f.end(fdClosed)
+}
 
 func (f *netFD) detach(c *connection) error {
 	if err := f.watch(c, 0); err != nil {
@@ -154,8 +166,7 @@ func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error
 	case unix.EINTR:
 		return 0, nil
 	case unix.ENOBUFS, unix.ENOMEM:
-		time.Sleep(time.Millisecond) // the socket counts as writable, so only time helps
-		fallthrough
+		return 0, errNoBuffers
 	case unix.EAGAIN:
 		return 0, errWouldBlock
 	}
@@ -193,14 +204,15 @@ func (f *netFD) watch(c *connection, want readiness) error {
 }
 
 func (f *netFD) closeWrite() error {
+	f.shut.Store(true)
 	return f.use(func(fd int) error { return os.NewSyscallError("shutdown", unix.Shutdown(fd, unix.SHUT_WR)) })
 }
 
-func (f *netFD) undelivered(inputEnded bool) (n int, known bool) {
-	if inputEnded || f.kind != tcpSocket {
-		return 0, true
+func (f *netFD) undelivered(bool) undelivered {
+	if f.kind != tcpSocket { // the peer has what was sent
+		return undelivered{}
 	}
-	return sys.Unacknowledged(uintptr(f.number))
+	return unacknowledged(int(f.number), f.shut.Load())
 }
 
 func (f *netFD) fd() int {

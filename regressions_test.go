@@ -196,7 +196,7 @@ func TestMaxIdleTimeSparesAPausedConnectionThatIsBeingRead(t *testing.T) {
 }
 
 func TestResetEndsAPausedConnectionThatHasNoHandler(t *testing.T) {
-	if testkit.Portable {
+	if runtime.GOOS == "windows" {
 		t.Skip("only a read can tell package net of a reset")
 	}
 	testkit.CheckLeaks(t)

@@ -56,8 +56,7 @@ func TestWorldCanStopDuringASendOfTheCallersMemory(t *testing.T) {
 					_, _ = w.WriteBinary(overflow)
 				}
 			}(c.Writer())
-			dump := make([]byte, miB)
-			testkit.Eventually(t, func() bool { return inCall.Match(dump[:runtime.Stack(dump, true)]) }, "a send in the syscall state")
+			testkit.Eventually(t, func() bool { return inCall.Match(allStacks()) }, "a send in the syscall state")
 		})
 	}
 }

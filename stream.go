@@ -20,6 +20,7 @@ import (
 type stream struct {
 	conn    net.Conn
 	addrs   func() *addresses // called late, as a wrapper may have to read them from the peer
+	tcp     *net.TCPConn      // conn itself, or the socket inside it; nil if there is none to be found
 	adopted *os.File          // the descriptor given to NewFDConnection
 
 	mu       sync.Mutex
@@ -28,7 +29,8 @@ type stream struct {
 	input    []byte // read and not yet taken
 	inputErr error
 	taken    sync.Cond
-	inFlight int          // the size of the write in progress
+	busy     bool         // a Write or CloseWrite is in progress
+	inFlight int          // the size of the Write in progress, or of the one that failed
 	output   *block.Block // and its bytes
 	write    func()       // writeOutput, made once to save an allocation per write
 	wrote    bool
@@ -40,8 +42,19 @@ type stream struct {
 
 type closeWriter interface{ CloseWrite() error }
 
+// A layered connection, such as a tls.Conn, tells what it runs over.
+type layered interface{ NetConn() net.Conn }
+
+func tcpBeneath(conn net.Conn) *net.TCPConn {
+	tcp, _ := embedded[net.TCPConn](conn)
+	if outer, ok := conn.(layered); ok && tcp == nil {
+		tcp, _ = embedded[net.TCPConn](outer.NetConn())
+	}
+	return tcp
+}
+
 func newStream(conn net.Conn) *stream {
-	s := &stream{conn: conn}
+	s := &stream{conn: conn, tcp: tcpBeneath(conn)}
 	s.taken.L, s.write = &s.mu, s.writeOutput
 	s.addrs = sync.OnceValue(func() *addresses { return &addresses{conn.LocalAddr(), conn.RemoteAddr()} })
 	return s
@@ -121,7 +134,7 @@ func (s *stream) send(head *block.Block, offset int, _ bool) (int, error) {
 		return 0, net.ErrClosed
 	case s.sendErr != nil:
 		return 0, s.sendErr
-	case s.inFlight > 0:
+	case s.busy:
 		return 0, errWouldBlock
 	case head == nil:
 		return 0, nil
@@ -130,7 +143,7 @@ func (s *stream) send(head *block.Block, offset int, _ bool) (int, error) {
 	}
 	// A copy, because the write goes on after a timeout, when the caller's memory is its own again.
 	s.output = gather(head, offset, maxPacket)
-	s.inFlight, s.wrote = s.output.Len, true
+	s.inFlight, s.busy, s.wrote = s.output.Len, true, true
 	go s.write()
 	return s.inFlight, errWouldBlock
 }
@@ -145,9 +158,10 @@ func (s *stream) writeOutput() {
 // complete reports that a blocking call on the writing side is over.
 func (s *stream) complete(err error) {
 	s.mu.Lock()
-	s.inFlight, s.sendErr = 0, err
-	if s.shutNext && err == nil {
-		s.startShut()
+	if s.busy, s.sendErr = false, err; err == nil {
+		if s.inFlight = 0; s.shutNext {
+			s.startShut()
+		}
 	}
 	s.mu.Unlock()
 	s.owner.notice(writable)
@@ -159,51 +173,63 @@ func (s *stream) closeWrite() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.shutNext = !s.shut; s.shutNext && s.inFlight == 0 {
+	if s.shutNext = !s.shut; s.shutNext && !s.busy && s.sendErr == nil {
 		s.startShut()
 	}
 	return nil
 }
 
 func (s *stream) startShut() {
-	s.shutNext, s.shut, s.inFlight = false, true, 1
+	s.shutNext, s.shut, s.busy = false, true, true
 	go func() { s.complete(s.conn.(closeWriter).CloseWrite()) }()
 }
 
-func (s *stream) undelivered(inputEnded bool) (n int, known bool) {
+func (s *stream) undelivered(beforeReset bool) (out undelivered) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if inputEnded || !s.wrote || s.sendErr != nil {
-		return s.inFlight, true
+	switch isSocket := s.socket() != nil; {
+	case !s.wrote:
+	case s.tcp != nil && (isSocket || beforeReset):
+		s.withTCP(func(fd int) { out = unacknowledged(fd, s.shut) })
+	case !isSocket: // waiting blindly would keep the peer from seeing the end, unless that can be sent first
+		_, out.unsure = s.conn.(closeWriter)
 	}
-	switch conn := s.conn.(type) {
-	case *net.TCPConn:
-		_ = withDescriptor(conn, func(fd uintptr) error {
-			n, known = sys.Unacknowledged(fd)
-			return nil
-		})
-	case *net.UnixConn:
-		known = true
-	default: // waiting blindly would keep the peer from seeing the end, unless that can be sent first
-		_, canShut := conn.(closeWriter)
-		known = !canShut
-	}
-	return n + s.inFlight, known
+	out.ours = s.inFlight
+	return out
 }
 
-func (s *stream) close() {
+func (s *stream) withTCP(call func(fd int)) {
+	if s.tcp != nil {
+		_ = withDescriptor(s.tcp, func(fd uintptr) error {
+			call(int(fd))
+			return nil
+		})
+	}
+}
+
+func (s *stream) close(reset bool) {
 	s.mu.Lock()
 	s.closed = true
 	s.taken.Signal()
 	s.mu.Unlock()
+	if reset && s.tcp != nil {
+		_ = s.tcp.SetLinger(0) // fails only if it has been reset
+	} else {
+		s.withTCP(func(fd int) { _ = sys.CloseInBackground(fd) })
+	}
 	if s.adopted != nil {
 		_ = s.adopted.Close()
 	}
 	if s.socket() != nil {
 		_ = s.conn.Close()
-	} else {
-		go s.conn.Close() //nolint:errcheck // a wrapper's Close may block, and has nobody to report to
+		return
 	}
+	go func() { // a wrapper's Close may block, and has nobody to report to
+		if outer, ok := s.conn.(layered); ok && reset {
+			_ = outer.NetConn().Close() // first, or the layer would announce a clean end
+		}
+		_ = s.conn.Close()
+	}()
 }
 
 // socket returns the connection if it is package net's own, and not a wrapper.

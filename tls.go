@@ -171,22 +171,27 @@ func pageIn(p []byte) {
 }
 
 func (t *tlsTransport) closeWrite() error {
+	w := &t.wire
+	w.mu.Lock()
+	w.ending = true
+	w.mu.Unlock()
 	err := t.conn.CloseWrite()
-	t.wire.mu.Lock()
-	t.wire.shutNext = true
-	t.wire.mu.Unlock()
-	_ = t.wire.flush(false) // the next send or undelivered goes on with it
+	w.mu.Lock()
+	w.shutNext = true
+	w.mu.Unlock()
+	_ = w.flush(false) // the next send goes on with it
 	return err
 }
 
-func (t *tlsTransport) undelivered(inputEnded bool) (n int, known bool) {
-	if err := t.wire.flush(false); err != nil && err != errWouldBlock {
-		return 0, true
-	}
-	n, known = t.transport.undelivered(inputEnded)
-	t.wire.mu.Lock()
-	defer t.wire.mu.Unlock()
-	return n + t.wire.backlog.unsent(), known
+func (t *tlsTransport) undelivered(beforeReset bool) undelivered {
+	w := &t.wire
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	out := t.transport.undelivered(beforeReset)
+	out.ours += w.backlog.unsent()
+	inKernel := max(w.trailer-out.ours, 0)
+	out.ours, out.kernels = max(out.ours-w.trailer, 0), max(out.kernels-inKernel, 0)
+	return out
 }
 
 func (t *tlsTransport) detach(*connection) error {
@@ -208,6 +213,8 @@ type wire struct {
 
 	mu       sync.Mutex
 	backlog  sendQueue
+	ending   bool // no more data will be written
+	trailer  int  // how much has been written since: close_notify
 	shutNext bool // inner's output is to end after the backlog
 	err      error
 }
@@ -247,6 +254,9 @@ func (w *wire) Write(p []byte) (int, error) {
 	if w.backlog.pending > maxBacklog {
 		return 0, errors.New("netpoll: the peer does not read its TLS records")
 	}
+	if w.ending {
+		w.trailer += len(p)
+	}
 	return copy(w.backlog.extend(len(p)), p), nil
 }
 
@@ -268,7 +278,7 @@ func (w *wire) flush(more bool) error {
 		w.backlog.discard(n)
 		w.backlog.pending -= n
 		switch {
-		case err == errWouldBlock:
+		case mustWait(err):
 			return err
 		case err != nil:
 			w.err = err

@@ -5,10 +5,18 @@ import (
 	"net"
 
 	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/sys"
 )
 
 // errWouldBlock means that a transport can go no further until it reports readiness.
 var errWouldBlock = errors.New("netpoll: operation would block")
+
+// errNoBuffers is errWouldBlock for a send that the kernel has no memory for. The
+// socket still counts as writable, so only time helps.
+var errNoBuffers = errors.New("netpoll: the kernel is short of buffers")
+
+// mustWait reports whether a send that gave err is to be tried again.
+func mustWait(err error) bool { return err == errWouldBlock || err == errNoBuffers }
 
 // A transport carries a connection's bytes: a polled socket (netFD), any
 // net.Conn (stream), or TLS over either. No method blocks. Any of them may race
@@ -33,18 +41,40 @@ type transport interface {
 	// closeWrite ends the output after the bytes already taken.
 	closeWrite() error
 
-	// undelivered counts the output that closing now could lose. What the kernel
-	// holds is safe once the peer can send nothing that would provoke a reset.
-	// Some systems do not tell what their kernel holds. The connection's lock is held.
-	undelivered(inputEnded bool) (n int, known bool)
+	// undelivered counts the bytes taken that the peer has not acknowledged, leaving
+	// out those that only mark the end. With beforeReset, the output is to end with
+	// a reset and not with closeWrite. The connection's lock is held.
+	undelivered(beforeReset bool) undelivered
 
-	// close releases the transport. detach does too, but leaves the descriptor open.
-	close()
+	// withTCP passes call the TCP socket beneath, if one is within reach.
+	withTCP(call func(fd int))
+
+	// close releases the transport, and with reset set makes a TCP peer see one.
+	// detach releases it too, but leaves the descriptor open.
+	close(reset bool)
 	detach(c *connection) error
 
 	fd() int
 	addresses() *addresses
 	setKeepAlive(secs int) error
+}
+
+// An undelivered is output that may not have reached the peer.
+type undelivered struct {
+	ours    int  // in the transport's own memory
+	kernels int  // in the kernel's
+	unsure  bool // there may be more: some systems do not tell what their kernel holds
+}
+
+func (u undelivered) delivered() bool { return u == undelivered{} }
+
+// unacknowledged returns what the kernel holds of a TCP socket's output, less the FIN if it is shut.
+func unacknowledged(fd int, shut bool) undelivered {
+	n, known := sys.Unacknowledged(uintptr(fd))
+	if shut {
+		n = max(n-sys.FINSize, 0)
+	}
+	return undelivered{kernels: n, unsure: !known}
 }
 
 type addresses struct{ local, remote net.Addr }

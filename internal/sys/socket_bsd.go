@@ -16,6 +16,8 @@ import (
 const (
 	// CanHoldBack is whether Send's more argument has an effect.
 	CanHoldBack = false
+	// FINSize is what an unacknowledged FIN adds to Unacknowledged.
+	FINSize = 0
 )
 
 // Only libc's wrappers are used here: darwin and openbsd refuse calls by number.
@@ -53,9 +55,6 @@ func sendError(fd int, err error) error {
 
 // DropError does nothing, as only Linux queues a socket's errors.
 func DropError(int) {}
-
-// Close closes fd. The number is free afterwards, whatever the kernel answers.
-func Close(fd int) { _ = unix.Close(fd) }
 
 // Unacknowledged returns how much of a TCP socket's output its peer has yet to
 // acknowledge, if the system can tell.

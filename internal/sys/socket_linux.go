@@ -15,6 +15,9 @@ const (
 	// CanHoldBack is whether Send's more argument has an effect.
 	CanHoldBack = true
 
+	// FINSize is what an unacknowledged FIN adds to Unacknowledged.
+	FINSize = 1
+
 	reusePort = unix.SO_REUSEPORT
 )
 
@@ -79,19 +82,6 @@ func Readable(fd int) bool {
 	watched := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
 	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 	return n != 0
-}
-
-// Close closes fd. The number is free afterwards, whatever the kernel answers.
-func Close(fd int) {
-	var linger unix.Linger
-	size := uint32(unix.SizeofLinger)
-	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER,
-		uintptr(unsafe.Pointer(&linger)), uintptr(unsafe.Pointer(&size)), 0)
-	if errno != 0 || linger.Onoff != 0 { // closing may block
-		_ = unix.Close(fd)
-		return
-	}
-	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
 }
 
 // DropError discards one entry of the error queue that IP_RECVERR gives a socket,

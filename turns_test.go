@@ -1,0 +1,120 @@
+package netpoll_test
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/testkit"
+)
+
+// waitingWrites are the calls that wait for the write in progress.
+var waitingWrites = map[string]func(c netpoll.Connection) error{
+	"Write":       func(c netpoll.Connection) error { _, err := c.Write([]byte("x")); return err },
+	"WriteString": func(c netpoll.Connection) error { _, err := io.WriteString(c, "x"); return err },
+	"CloseWrite":  netpoll.CloseWrite,
+}
+
+// blockWriting starts a write with no timeout that the peer holds up.
+func blockWriting(t *testing.T, c netpoll.Connection, peer net.Conn) <-chan error {
+	t.Helper()
+	first := writeInBackground(c, overflow)
+	testkit.Expect(t, peer, overflow[:1])
+	testkit.Eventually(t, func() bool { return writeIsWaiting(c) }, "the write to wait")
+	return first
+}
+
+func writeIsWaiting(c netpoll.Connection) bool {
+	return !c.(*netpoll.TCPConnection).IsHealthyForReuse(time.Second)
+}
+
+func TestWaitingForATurnCountsTowardsTheWriteTimeout(t *testing.T) {
+	for name, write := range waitingWrites {
+		write := write
+		t.Run(name, func(t *testing.T) {
+			c, peer := checkedPair(t)
+			first := blockWriting(t, c, peer)
+			patient := writeInBackground(c, nil)
+			testkit.Quiet(t, patient, "turn")
+			require.NoError(t, c.SetWriteTimeout(briefly))
+			requireNetTimeout(t, testkit.Await(t, testkit.Go(func() error { return write(c) })), netpoll.ErrWriteTimeout)
+
+			testkit.Expect(t, peer, overflow[1:])
+			require.NoError(t, testkit.Await(t, first))
+			_ = testkit.Await(t, patient) // a late start would have given it the timeout too
+			require.NoError(t, c.SetWriteTimeout(0))
+			testkit.Send(t, c, "next")
+			testkit.Expect(t, peer, "next")
+		})
+	}
+}
+
+// expectTimeoutsTogether makes many calls at once, whose timeouts, one after
+// another, would outlast the wait for them.
+func expectTimeoutsTogether(t *testing.T, timeout time.Duration, call func() error) {
+	t.Helper()
+	results := make([]<-chan error, 2*testkit.Hang/timeout)
+	start := time.Now()
+	for i := range results {
+		results[i] = testkit.Go(call)
+	}
+	for _, result := range results {
+		require.ErrorIs(t, testkit.Await(t, result), os.ErrDeadlineExceeded)
+		require.GreaterOrEqual(t, time.Since(start), timeout)
+		require.Less(t, time.Since(start), testkit.Hang/4)
+	}
+}
+
+func TestConcurrentWritesTimeOutTogether(t *testing.T) {
+	const timeout = 100 * time.Millisecond
+	c, _ := checkedPair(t, netpoll.WithWriteTimeout(timeout))
+	expectTimeoutsTogether(t, timeout, func() error { _, err := c.Write(overflow); return err })
+}
+
+func TestDeadlineAndCloseReachWritesThatAwaitATurn(t *testing.T) {
+	for name, tc := range map[string]struct {
+		end  func(netpoll.Connection) error
+		want error
+	}{
+		"deadline": {func(c netpoll.Connection) error { return c.SetWriteDeadline(time.Now().Add(briefly)) }, os.ErrDeadlineExceeded},
+		"Close":    {netpoll.Connection.Close, net.ErrClosed},
+	} {
+		tc := tc
+		t.Run(name, func(t *testing.T) {
+			c, peer := checkedPair(t)
+			results := []<-chan error{blockWriting(t, c, peer), writeInBackground(c, overflow), writeInBackground(c, overflow)}
+			testkit.Quiet(t, results[2], "turn")
+			require.NoError(t, tc.end(c))
+			for _, result := range results {
+				assert.ErrorIs(t, testkit.Await(t, result), tc.want)
+			}
+		})
+	}
+}
+
+func TestHalfClosedPeerGetsTheWritesThatAwaitATurn(t *testing.T) {
+	testkit.CheckLeaks(t)
+	c, peer := serveWatched(t, consumeAll).connect(t)
+	first := writeInBackground(c, overflow)
+	testkit.Expect(t, peer, overflow[:1])
+	second := writeInBackground(c, []byte("second"))
+	testkit.Eventually(t, func() bool { return bytes.Count(allStacks(), []byte("(*connection).Write(")) == 2 }, "the second write to wait")
+	testkit.CloseWrite(t, peer)
+	awaitInactive(t, c)
+	expectRest(t, peer, append(bytes.Clone(overflow[1:]), "second"...))
+	assert.NoError(t, testkit.Await(t, first))
+	assert.NoError(t, testkit.Await(t, second))
+}
+
+func allStacks() []byte {
+	dump := make([]byte, miB)
+	return dump[:runtime.Stack(dump, true)]
+}
