@@ -28,8 +28,6 @@ type poller struct {
 	fetched func(uintptr) bool // made once, to save an allocation per sleep
 }
 
-const sleepKeepsP = false
-
 func newPoller() (*poller, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {

@@ -27,8 +27,6 @@ type poller struct {
 	fetches uint64 // begun so far
 }
 
-const sleepKeepsP = true
-
 const _ = uint(eventsPerRound - kqueue.MaxEvents) // a fetch must fit in a round
 
 type registration struct {

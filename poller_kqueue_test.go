@@ -65,7 +65,7 @@ func TestKqueueRenewsAnEdgeThatItDrops(t *testing.T) {
 	expectEvents(t, p)
 	fd, _ := socketHolding(t, "input")
 	require.NoError(t, p.watch(fd, owner, 0, readable|onEdge))
-	fetched, err := p.queue.Wait(true) // as if the last fetch were still waiting
+	fetched, err := p.queue.Wait(sched.Sleep) // as if the last fetch were still waiting
 	require.NoError(t, err)
 	assert.Empty(t, p.match(fetched))
 	expectEvents(t, p, event{owner, readable})

@@ -44,7 +44,7 @@ func newReactor() (*reactor, error) {
 		return nil, err
 	}
 	loop := &pollLoop{reactor: &reactor{poller: p}}
-	if loop.turns, err = sched.NewTurns(loop, sleepKeepsP); err != nil {
+	if loop.turns, err = sched.NewTurns(loop); err != nil {
 		return nil, errors.Join(err, p.close())
 	}
 	loop.workers.OnIdle = loop.turns.WorkerIdle

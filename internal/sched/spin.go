@@ -28,20 +28,21 @@ func (s *spinner) poll(p Poller, lone bool) bool {
 	if s.streak = min(s.streak+1, mostProof); s.streak < leastProof+s.doubt {
 		return false
 	}
-	for end := now() + spinTime; ; {
-		yieldCore()
-		if now() > end {
-			break
-		}
+	start := now()
+	for spun := time.Duration(0); spun < spinTime; spun = now() - start {
 		if p.Poll(0) {
-			s.doubt = max(s.doubt-1, 0)
+			s.doubt = s.doubt * 3 / 4
 			return true
+		}
+		if spun > spinTime/2 { // the peer is late, and may be waiting for this very core
+			yieldCore()
 		}
 	}
 	s.streak, s.doubt = 0, min(2*s.doubt+leastProof, mostProof-leastProof)
 	return false
 }
 
+// slept takes the length of a sleep, which includes the time to wake.
 func (s *spinner) slept(d time.Duration) {
 	if d > 2*spinTime {
 		s.streak = 0

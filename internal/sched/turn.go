@@ -18,7 +18,7 @@ const (
 	// patience is how long a poller waits for events before it gives a contended P up.
 	patience = 250 * time.Microsecond
 	// rouseInterval spaces out the looks that idle workers take at a sleeping poller.
-	rouseInterval = 50 * time.Microsecond
+	rouseInterval = 100 * time.Microsecond
 )
 
 // Sleep is the limit of a poll that is to wait for as long as it takes.
@@ -35,10 +35,9 @@ type Poller interface {
 
 // Turns paces one poller. Except for WorkerIdle, only that poller's goroutine may use it.
 type Turns struct {
-	poller      Poller
-	sleepKeepsP bool
-	bell        *bell
-	spin        spinner
+	poller Poller
+	bell   *bell
+	spin   spinner
 
 	rouseAfter atomic.Int64 // when WorkerIdle may next look for events; zero unless asleep
 
@@ -47,23 +46,20 @@ type Turns struct {
 	left       time.Duration // of this turn
 	sliceUsed  time.Duration // since the runtime last began a time slice for us
 	unreported time.Duration // used, and not yet added to reactorTime
-	served     bool          // this turn has had events
 	contended  bool          // the last yield was a long absence
-	unsure     bool          // the last sleep was one, perhaps because the P was taken
 }
 
 // The number of reactors in the process, and the time that all their turns have taken.
 var reactors, reactorTime atomic.Int64
 
-// NewTurns returns the pacing for poller. sleepKeepsP says that it sleeps in a
-// system call, which keeps the P from others until the runtime notices.
-func NewTurns(poller Poller, sleepKeepsP bool) (*Turns, error) {
+// NewTurns returns the pacing for poller.
+func NewTurns(poller Poller) (*Turns, error) {
 	bell, err := newBell()
 	if err != nil {
 		return nil, err
 	}
 	reactors.Add(1)
-	return &Turns{poller: poller, sleepKeepsP: sleepKeepsP, bell: bell}, nil
+	return &Turns{poller: poller, bell: bell}, nil
 }
 
 var epoch = time.Now()
@@ -76,19 +72,21 @@ func (t *Turns) Contended() bool { return t.contended }
 // AwaitEvents returns once the poller has fetched events. lone says that the
 // last ones were a small message from the same connection as the time before.
 func (t *Turns) AwaitEvents(lone bool) {
-	for !t.poller.Poll(0) && !t.waitWithP(lone) && !t.giveUpP() {
-		lone = false
+	if t.poller.Poll(0) || t.waitWithP(lone) {
+		return
 	}
-	t.served = true
+	// Yielding tells whether the P is in demand, which a sleep does not. It also
+	// empties the P's queue, which a sleep in a system call would leave waiting.
+	t.yield(runtime.Gosched)
+	for found := t.poller.Poll(0); !found; {
+		found = t.sleep()
+	}
 }
 
 // waitWithP waits a little for events, if that pays, and reports whether any came.
 func (t *Turns) waitWithP(lone bool) bool {
 	if !t.contended {
 		return t.spin.poll(t.poller, lone)
-	}
-	if !t.served {
-		return false
 	}
 	if t.poller.Poll(patience) {
 		return true
@@ -97,21 +95,14 @@ func (t *Turns) waitWithP(lone bool) bool {
 	return t.poller.Poll(patience)
 }
 
-// giveUpP ends the turn for lack of events, and reports whether it came back with any.
-func (t *Turns) giveUpP() (found bool) {
-	// A sleep does not tell whether the P is in demand, and a yield does.
-	if t.served && (t.contended || t.unsure || t.sleepKeepsP) {
-		t.yield(runtime.Gosched)
-		return false
-	}
-	from := depart()
+func (t *Turns) sleep() (found bool) {
+	from := thisMoment()
 	t.rouseAfter.Store(int64(from.at + rouseInterval))
 	found = t.poller.Poll(Sleep)
 	t.rouseAfter.Store(0)
 	keepPreemptive()
-	t.unsure = t.begin(from) >= longAbsence
-	if t.contended = t.contended && t.unsure; !t.contended {
-		t.left = min(t.left, timeSlice)
+	if t.contended = t.begin(from) && t.contended; !t.contended {
+		t.left = min(t.left, timeSlice) // the absence may have been for lack of traffic alone
 	}
 	t.spin.slept(t.clock - from.at)
 	return found
@@ -156,11 +147,11 @@ func (t *Turns) EndRound() {
 
 // requeue goes on with the turn, unless a computing goroutine was in the P's queue and has ended it.
 func (t *Turns) requeue() {
-	from := depart()
+	from := thisMoment()
 	Requeue()
 	if t.sliceUsed = 0; now()-from.at >= longAbsence {
 		t.displaced(from.at)
-		t.contended = t.begin(from) >= longAbsence
+		t.contended = t.begin(from)
 	}
 }
 
@@ -173,27 +164,27 @@ func (t *Turns) displaced(back time.Duration) {
 }
 
 func (t *Turns) yield(how func()) {
-	from := depart()
+	from := thisMoment()
 	how()
-	t.contended, t.unsure = t.begin(from) >= longAbsence, false
+	t.contended = t.begin(from)
 }
 
-// A departure is the moment at which a turn ended.
-type departure struct{ at, reactorTime time.Duration }
+// A moment is the time, and the reading of reactorTime then.
+type moment struct{ at, reactorTime time.Duration }
 
-func depart() departure { return departure{now(), time.Duration(reactorTime.Load())} }
+func thisMoment() moment { return moment{now(), time.Duration(reactorTime.Load())} }
 
-// begin starts a turn. It returns how much of the absence before it went to
-// goroutines other than reactors, which must not lengthen each other's turns.
-func (t *Turns) begin(from departure) (away time.Duration) {
-	to := depart()
-	t.clock, t.left, t.sliceUsed, t.served = to.at, shortestTurn, 0, false
-	t.resumed = to.at
-	if away = to.at - from.at; away > shortestTurn {
+// begin starts a turn after an absence, and reports whether that was a long one.
+func (t *Turns) begin(from moment) (long bool) { return t.beginAt(from, thisMoment()) }
+
+func (t *Turns) beginAt(from, to moment) (long bool) {
+	t.clock, t.resumed, t.left, t.sliceUsed = to.at, to.at, shortestTurn, 0
+	away := to.at - from.at
+	if away > shortestTurn {
 		procs := time.Duration(runtime.GOMAXPROCS(0))
 		away -= (to.reactorTime - from.reactorTime) / procs
 		sharers := max(time.Duration(reactors.Load()), procs) // more reactors than Ps split what they earn
 		t.left = min(max(away*7/4/sharers*procs, shortestTurn), longestTurn)
 	}
-	return away
+	return away >= longAbsence
 }
