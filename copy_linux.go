@@ -27,13 +27,25 @@ func (c *connection) plainSocket() *netFD {
 	return nil
 }
 
+// kernelCanMove reports whether splice and sendfile may be used on c. Unlike our
+// other calls they cannot be told not to wait, and the holder of a duplicate
+// descriptor may have switched the socket to blocking mode.
+func (c *connection) kernelCanMove() bool {
+	var mode int
+	f := c.plainSocket()
+	return f != nil && f.use(func(fd int) (err error) {
+		mode, err = unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+		return err
+	}) == nil && mode&unix.O_NONBLOCK != 0
+}
+
 func (c *connection) sendFile(r *io.LimitedReader) (total int64, err error) {
 	// io.Copy hands us a private wrapper, so look for methods and not for *os.File.
 	file, ok := r.R.(interface {
 		syscall.Conn
 		Stat() (fs.FileInfo, error)
 	})
-	if !ok || c.plainSocket() == nil {
+	if !ok || !c.kernelCanMove() {
 		return 0, nil
 	}
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
@@ -88,7 +100,7 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 
 func (c *connection) spliceTo(dst *connection) (total int64, err error) {
 	var pipe [2]int
-	if c.plainSocket() == nil || dst.plainSocket() == nil || unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+	if !c.kernelCanMove() || !dst.kernelCanMove() || unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
 		return 0, nil
 	}
 	defer unix.Close(pipe[0])                                              //nolint:errcheck // nothing depends on it

@@ -66,6 +66,7 @@ func eachKindOfTCP(t *testing.T, test func(t *testing.T, c netpoll.Connection, p
 		t.Run(name, func(t *testing.T) {
 			testkit.CheckLeaks(t)
 			c, peer := connect(t)
+			defer c.Close()
 			test(t, c, peer)
 		})
 	}

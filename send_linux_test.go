@@ -37,6 +37,20 @@ func TestRelayStepsOverUrgentData(t *testing.T) {
 	testkit.Expect(t, r.receiver, "last")
 }
 
+func TestRelayFromASocketInBlockingModeCanBeClosed(t *testing.T) {
+	if testkit.Portable {
+		t.Skip("package net's own reads would block")
+	}
+	testkit.CheckLeaks(t)
+	r := newRelay(t, "tcp")
+	defer r.sender.Close()
+	require.NoError(t, unix.SetNonblock(descriptorOf(r.src), false)) // as Fd does on an os.File that shares the socket
+	result := r.start(t)
+	testkit.Quiet(t, result, "end of the copy")
+	require.NoError(t, testkit.Await(t, testkit.Go(r.src.Close)))
+	testkit.Await(t, result)
+}
+
 // A caller's memory may be a file mapping, whose page faults wait for the disk.
 // The world can stop during such a send only if the scheduler knows of the call,
 // and then a stack dump, which stops the world, can catch a goroutine inside it.
