@@ -104,8 +104,8 @@ type extras struct {
 	timerAt            instant // zero unless the timer is set
 	inputErr           error   // what ended the input, unless that was a clean close
 	outputErr          error
-	progress           progress
-	holds              int // calls of Hold that are not yet released
+	progress           *progress // nil until something is followed
+	holds              int       // calls of Hold that are not yet released
 	discarded          int
 	waiters            []*waiter // for either turn, oldest first
 	backingOff         bool      // the kernel was short of memory, and the timer is to retry the send

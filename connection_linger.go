@@ -75,7 +75,7 @@ func (c *connection) beginLinger() {
 	if !cut {
 		_ = c.transport.closeWrite()
 	}
-	c.more().progress = progress{}
+	c.more().progress = nil
 	c.state.set(unread)
 	c.linger()
 }
@@ -120,10 +120,8 @@ func (c *connection) worthWaitingFor(out undelivered) bool {
 	if left == 0 {
 		return c.progressing(0, min(limit, blindTime))
 	}
-	if p := &x.progress; p.discarded != x.discarded {
-		if p.discarded = x.discarded; p.since != 0 {
-			p.extension = min(time.Duration(now()-p.since), (maxStalls-1)*limit)
-		}
+	if p := x.progress; p != nil && p.discarded != x.discarded {
+		p.discarded, p.extension = x.discarded, min(time.Duration(now()-p.since), (maxStalls-1)*limit)
 	}
 	return c.progressing(left, limit)
 }
@@ -131,17 +129,18 @@ func (c *connection) worthWaitingFor(out undelivered) bool {
 // A progress follows a count whose changes no event announces.
 type progress struct {
 	count     int64
-	since     instant       // when count last changed, or zero
+	since     instant       // when count last changed
 	extension time.Duration // of the limit, until it changes again
 	discarded int           // how much input has been seen
 }
 
 // progressing reports whether count has changed within limit, and has the timer look again.
 func (c *connection) progressing(count int64, limit time.Duration) bool {
-	p, t := &c.more().progress, now()
-	if p.since == 0 || count != p.count {
-		p.count, p.since, p.extension = count, t, 0
+	x, t := c.more(), now()
+	if x.progress == nil || count != x.progress.count {
+		x.progress = &progress{count: count, since: t, discarded: x.discarded}
 	}
+	p := x.progress
 	stuck := time.Duration(t - p.since)
 	if limit += p.extension; stuck >= limit {
 		return false
