@@ -33,20 +33,21 @@ func compute() {
 	}
 }
 
-// litter keeps the collector running: it replaces a fifth of a 16 MiB heap of pointers each
-// millisecond or so, and sleeps in between.
+// litter keeps the collector running: it renews a 16 MiB heap of pointers 25 times a second.
+// It goes by the clock, so that it makes the same garbage beside every contestant.
 func litter() {
 	type node struct {
 		next *node
 		_    [120]byte
 	}
-	lists := make([]*node, 5)
-	for i := 0; ; i = (i + 1) % len(lists) {
+	lists := make([]*node, 20)
+	for i, due := 0, time.Now(); ; i = (i + 1) % len(lists) {
 		lists[i] = nil
 		for range 16 << 20 / 128 / len(lists) {
 			lists[i] = &node{next: lists[i]}
 		}
-		time.Sleep(time.Millisecond)
+		due = due.Add(2 * time.Millisecond)
+		time.Sleep(time.Until(due))
 	}
 }
 
