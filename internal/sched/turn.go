@@ -16,7 +16,7 @@ const (
 	// longAbsence is what only a computing goroutine, or a lack of traffic, explains.
 	longAbsence = timeSlice / 2
 	// patience is how long a poller waits for events before it gives a contended P up.
-	patience = 250 * time.Microsecond
+	patience = 500 * time.Microsecond
 	// rouseInterval spaces out the looks that idle workers take at a sleeping poller.
 	rouseInterval = 100 * time.Microsecond
 )
@@ -88,10 +88,6 @@ func (t *Turns) waitWithP(lone bool) bool {
 	if !t.contended {
 		return t.spin.poll(t.poller, lone)
 	}
-	if t.poller.Poll(patience) {
-		return true
-	}
-	t.requeue() // the replies that our peers await may be with goroutines that handlers started
 	return t.poller.Poll(patience)
 }
 
