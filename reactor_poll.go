@@ -76,7 +76,7 @@ func (l *pollLoop) run() {
 func (l *pollLoop) Poll(limit time.Duration) bool {
 	var err error
 	if l.events, err = l.poller.poll(limit); err != nil {
-		logging.Logger().Error("netpoll: polling failed", "error", err)
+		go logging.Logger().Error("netpoll: polling failed", "error", err) // the logger is the user's code
 		time.Sleep(100 * time.Millisecond)
 	}
 	return len(l.events) > 0

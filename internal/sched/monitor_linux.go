@@ -1,4 +1,4 @@
-package sys
+package sched
 
 import (
 	"math"
@@ -27,10 +27,10 @@ var (
 	monitorTimer *time.Timer // belongs to whoever leaves timerOff
 )
 
-// KeepPreemptive has the runtime's monitor awake within 10 ms. A goroutine that
+// keepPreemptive has the runtime's monitor awake within 10 ms. A goroutine that
 // makes only raw calls calls it whenever it has slept. Waking the monitor is
 // dear, so this does it once, and leaves it to a timer until traffic stops.
-func KeepPreemptive() {
+func keepPreemptive() {
 	if monitorState.Load() == timerWanted || monitorState.Swap(timerWanted) != timerOff {
 		return
 	}
