@@ -55,7 +55,11 @@ func (b *bench) measure(ctx context.Context, rows []row) results {
 		if r.halfCapacity && len(field) > 0 && !b.calibrate(ctx, r) {
 			continue
 		}
-		for round := 0; round < b.rounds && len(field) > 0; round++ {
+		rounds := b.rounds
+		if r.hasNeighbours() { // whose trials are long
+			rounds = min(rounds, 5)
+		}
+		for round := 0; round < rounds && len(field) > 0; round++ {
 			line := ""
 			for _, c := range slices.Concat(field[round%len(field):], field[:round%len(field)]) {
 				s, err := b.trial(ctx, r, c, round)
