@@ -95,11 +95,15 @@ func (c *connection) Release() (err error) {
 }
 
 // Read waits for a byte and copies what is buffered. It gives io.EOF after the
-// peer's last byte, and leaves slices from Next and Peek intact.
+// peer's last byte, and leaves slices from Next and Peek intact. On a packet
+// socket it gives one message, and drops the part that does not fit.
 func (c *connection) Read(p []byte) (int, error) {
 	x := c.more()
 	x.readMu.Lock()
 	defer x.readMu.Unlock()
+	if len(p) > 0 && c.keepsMessages() {
+		return c.readMessage(p)
+	}
 	if err := c.readyToRead(min(len(p), 1)); err != nil {
 		return 0, err
 	}
@@ -182,16 +186,23 @@ func (c *connection) waitForInput(expiry instant) error {
 	return nil
 }
 
-// madeRoom resumes a paused connection if it can.
+// madeRoom follows a read that consumes. It resumes a paused connection if it can.
 func (c *connection) madeRoom() {
-	if c.state.has(paused) {
+	if c.state.has(paused | packets) {
 		c.resume()
 	}
 }
 
 func (c *connection) resume() {
-	c.touch() // the silence is of our making
 	c.mu.Lock()
+	if c.keepsMessages() {
+		c.messages().trim(c.in.read.Load())
+	}
+	if !c.state.has(paused) {
+		c.mu.Unlock()
+		return
+	}
+	c.touch() // the silence is of our making
 	c.unlock()
 }
 

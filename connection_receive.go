@@ -99,13 +99,14 @@ func (c *connection) awaited() (n int) {
 }
 
 func (c *connection) readOnce(room int) (int, error) {
+	if c.keepsMessages() {
+		return c.receiveMessage()
+	}
 	s, size := c.state.load(), readSize
 	if c.readHint > readSize && c.Len() == 0 {
 		size = int(c.readHint)
 	}
-	if s&packets != 0 {
-		room, size = maxPacket, maxPacket
-	} else if c.tail != nil && s&closed == 0 {
+	if c.tail != nil && s&closed == 0 {
 		spare := c.tail.Spare()
 		if lacking := c.awaited() - c.Len(); len(spare) > smallRead || (lacking > 0 && lacking <= len(spare)) {
 			n, err := c.transport.recv(spare[:min(room, len(spare))])
@@ -166,7 +167,7 @@ func (c *connection) expectLike(n int) {
 func (c *connection) reserve(n int) (next int) {
 	have := c.Len()
 	switch {
-	case n <= readSize || n > maxSizeHint:
+	case n <= readSize || n > maxSizeHint || c.keepsMessages():
 	case have > n-n/4: // little is to be saved, and a Peek that grows in small steps would copy at each
 	case have < n/maxReserve:
 		return n / maxReserve

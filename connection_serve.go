@@ -59,7 +59,7 @@ func (c *connection) serveRequests() (need int64, opts *options) {
 
 		_ = opts.onRequest(c.ctx, c.self())
 
-		if c.in.read.Load() != start {
+		if c.in.read.Load() != start || c.tookEmptyMessage() {
 			handovers = 0
 			continue
 		}

@@ -57,7 +57,7 @@ func (c *connection) WriteTo(w io.Writer) (total int64, err error) {
 
 // passOn writes the first run of buffered input to w, straight from its block.
 func (c *connection) passOn(w io.Writer) (int, error) {
-	run := c.in.run(c.Len())
+	run := c.nextRun()
 	n, err := w.Write(run)
 	if n < len(run) && err == nil {
 		err = io.ErrShortWrite

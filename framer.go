@@ -104,8 +104,14 @@ func (d Delimiter) FrameSize(data []byte, scanned int) (int, error) {
 	return 0, nil
 }
 
-// A frameScan is what a connection knows of the frame at the front of its input.
+// A frameScan is what a connection knows of how its input is divided.
 type frameScan struct {
+	frontFrame               // the handler's, while it runs
+	messages   *messageQueue // only on a packet socket; guarded by the connection's lock
+}
+
+// A frontFrame is the frame at the front of the input.
+type frontFrame struct {
 	start, end int64 // positions in the stream; end is stale until the framer can tell
 	scanned    int
 	incomplete bool
@@ -119,10 +125,10 @@ const never = math.MaxInt64
 // findFrame returns zero if a whole frame is buffered, and otherwise the
 // position that the input must reach before it is worth asking again.
 func (c *connection) findFrame(opts *options) (need int64) {
-	f, start := &c.more().frame, c.in.read.Load()
+	f, start := &c.more().frame.frontFrame, c.in.read.Load()
 	if f.end <= start {
 		if f.start != start {
-			*f = frameScan{start: start}
+			*f = frontFrame{start: start}
 		}
 		if f.err = c.measureFrame(f, opts); f.err != nil {
 			return never
@@ -149,7 +155,7 @@ func (c *connection) findFrame(opts *options) (need int64) {
 	return need
 }
 
-func (c *connection) measureFrame(f *frameScan, opts *options) error {
+func (c *connection) measureFrame(f *frontFrame, opts *options) error {
 	for f.scanned < len(c.in.window) || c.in.lookFurther() {
 		data := c.in.window
 		size, err := opts.framer.FrameSize(data[:len(data):len(data)], f.scanned)

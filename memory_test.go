@@ -214,6 +214,19 @@ func TestLargeMessagesReuseTheirBlocks(t *testing.T) {
 	})
 }
 
+func TestEmptyMessagesCostNothing(t *testing.T) {
+	inOwnProcess(t, func() {
+		c, peer := unixgramPair(t)
+		heap := newScale(t)
+		for i := 0; i < 100_000; i++ {
+			_, _ = peer.Write(nil)
+		}
+		testkit.Send(t, peer, "x")
+		awaitLen(t, c, 1)
+		heap.check(1, "after a flood of empty messages")
+	})
+}
+
 func TestRestOfATimedOutFlushCostsLittle(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("the system takes one send of any size")
