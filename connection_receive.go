@@ -49,6 +49,12 @@ func (c *connection) receive() (total int) {
 			}
 			break
 		}
+		if n == room && room < worthwhileRead(c.opts.Load()) {
+			// The message limit cut this read short. A reader who keeps making a
+			// little room would otherwise keep the pause from ever beginning.
+			c.state.set(paused)
+			break
+		}
 	}
 	if total > 0 {
 		c.countReceived(total)
@@ -73,19 +79,27 @@ func (c *connection) room() int {
 		}
 		return 0
 	}
-	target := max(opts.readLimit, c.awaited())
+	needed := c.awaited()
 	// A stuck Flush's peer may not read until we do. And with OnConnect over and no
 	// handler, perhaps nobody will consume, yet teardown waits for the input's end.
 	if s&flushStuck != 0 || (s&(peerClosed|running) == peerClosed && opts.onConnect != nil && opts.onRequest == nil) {
-		target = max(target, opts.maxMessage)
+		needed = max(needed, opts.maxMessage)
 	}
-	buffered := c.Len()
+	buffered, target := c.Len(), max(opts.readLimit, needed)
 	if buffered >= target {
 		return 0
 	}
-	worthwhile := min(max(opts.readLimit, 4<<10), 64<<10)
-	return min(max(target-buffered, worthwhile), opts.waitLimit-buffered)
+	// A read may overshoot the read limit, but not the message limit. Near that one
+	// the pause goes on until a worthwhile read fits, unless more bytes are needed.
+	worthwhile, free := worthwhileRead(opts), opts.waitLimit-buffered
+	if s&paused != 0 && needed <= buffered && free < min(worthwhile, opts.waitLimit/2) {
+		return 0
+	}
+	return min(max(target-buffered, worthwhile), free)
 }
+
+// worthwhileRead is the smallest read that repays its system call.
+func worthwhileRead(opts *options) int { return min(max(opts.readLimit, 4<<10), 64<<10) }
 
 // awaited returns the length that a reader, a frame or a stalled handler is waiting for.
 func (c *connection) awaited() (n int) {
