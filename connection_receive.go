@@ -116,13 +116,11 @@ func (c *connection) readOnce(room int) (int, error) {
 	if c.keepsMessages() {
 		return c.receiveMessage()
 	}
-	s, size := c.state.load(), readSize
-	if c.readHint > readSize && c.Len() == 0 {
-		size = int(c.readHint)
-	}
+	s, buffered := c.state.load(), c.Len()
+	lacking := c.awaited() - buffered
 	if c.tail != nil && s&closed == 0 {
 		spare := c.tail.Spare()
-		if lacking := c.awaited() - c.Len(); len(spare) > smallRead || (lacking > 0 && lacking <= len(spare)) {
+		if len(spare) > smallRead || (lacking > 0 && lacking <= len(spare)) {
 			n, err := c.transport.recv(spare[:min(room, len(spare))])
 			c.tail.Len += n
 			c.in.written.Add(int64(n))
@@ -130,13 +128,21 @@ func (c *connection) readOnce(room int) (int, error) {
 		}
 	}
 
+	// The block is kept if the read fills enough of it, or if it is for the rest
+	// of a very large message and what has come so far justifies it.
+	size, enough := readSize, smallRead
+	if buffered == 0 && c.readHint > readSize {
+		size, enough = int(c.readHint), int(c.readHint)/maxReserve
+	} else if rest := min(lacking, buffered, maxSizeHint); rest > readSize {
+		size, enough = rest, 0
+	}
 	b := block.Get(size)
 	n, err := c.transport.recv(b.Buf[:min(room, len(b.Buf))])
 	b.Len = n
 	switch {
 	case s&closed != 0:
 		c.more().discarded += n
-	case n > size/maxReserve:
+	case n > enough:
 		c.store(b)
 		return n, err
 	case n > 0:
