@@ -209,7 +209,7 @@ func (c *connection) resume() {
 // tidy follows a read that lends nothing: an empty buffer keeps no block, and a
 // nearly empty one no large block.
 func (c *connection) tidy() {
-	if (len(c.in.window) == 0 && c.in.current != nil && c.Len() == 0) || c.in.sparse() {
+	if in := &c.in; !in.dense() && ((len(in.window) == 0 && in.current != nil && in.len() == 0) || in.sparse()) {
 		c.mu.Lock()
 		c.shrinkInput()
 		c.mu.Unlock()

@@ -106,6 +106,11 @@ func (q *readQueue) pass(n int, dst []byte) {
 	q.front, q.window = q.current, nil
 }
 
+// dense is the quick way to learn that the queue is neither empty nor sparse.
+func (q *readQueue) dense() bool {
+	return len(q.window) > 0 && q.front == q.current && len(q.window) >= q.front.Size()/block.MaxWaste
+}
+
 // sparse reports whether a large block is being kept for a few unread bytes, or none.
 func (q *readQueue) sparse() bool {
 	const small = 8 << 10 // not worth a copy to be rid of

@@ -111,9 +111,12 @@ func (b *Block) Part(p []byte) *Block {
 	return b.View(p)
 }
 
+// MaxWaste is how many times its own size a run of bytes may keep alive.
+const MaxWaste = 16
+
 // Dwarfs reports whether the memory that b keeps alive is out of proportion to n
 // bytes. Moving those then costs at most a sixteenth of what filling b did.
-func (b *Block) Dwarfs(n int) bool { return b.Size()/16 > max(n, minSize/4) }
+func (b *Block) Dwarfs(n int) bool { return b.Size()/MaxWaste > max(n, minSize/4) }
 
 // Size returns how much memory b keeps alive, which for a view is all its owner's.
 func (b *Block) Size() int {
