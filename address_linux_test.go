@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/netpoll/netpoll"
 	"github.com/netpoll/netpoll/internal/testkit"
@@ -77,4 +78,19 @@ func TestAcceptedAddressesAreSpelledAsByPackageNet(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Only a firewall rule could make the two differ, so this checks that the socket is asked.
+func TestLocalAddrOnATransparentListenerIsNotTheListeners(t *testing.T) {
+	testkit.CheckLeaks(t)
+	ln := testkit.ListenNet(t, "tcp")
+	onSocket(t, ln, func(fd int) {
+		if err := unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_TRANSPARENT, 1); err != nil {
+			t.Skipf("IP_TRANSPARENT needs a privilege: %v", err)
+		}
+	})
+	eachAccepted(t, ln, func() net.Conn { return testkit.DialNet(t, ln.Addr()) }, func(c netpoll.Connection) {
+		assert.NotSame(t, ln.Addr(), c.LocalAddr())
+		assert.Equal(t, ln.Addr(), c.LocalAddr())
+	})
 }

@@ -105,7 +105,7 @@ func (c *connection) protect(callback func()) {
 		if value == nil {
 			value = "runtime.Goexit"
 		}
-		logging.Panic(value, "remote", c.RemoteAddr())
+		logging.Panic(value, "remote", c.knownAddresses().remote)
 		c.closeWith(fmt.Errorf("%w: %v", ErrPanic, value))
 	}()
 	callback()

@@ -72,8 +72,8 @@ func Exception(err error, suffix string) error {
 type exception struct {
 	errno  syscall.Errno
 	suffix string
-	conn   net.Conn // for a timeout, whose text names the peer
-	cause  error    // never io.EOF, which frameworks would take for a clean end
+	conn   *connection // for a timeout, whose text names the peer
+	cause  error       // never io.EOF, which frameworks would take for a clean end
 }
 
 // closedBy returns errno's exception for a connection that ended with cause.
@@ -95,7 +95,7 @@ func (e *exception) Error() string {
 	if e.suffix != "" {
 		text += " " + e.suffix
 	}
-	if e.conn != nil && e.conn.RemoteAddr() != nil {
+	if e.conn != nil && e.conn.knownAddresses().remote != nil {
 		text += " " + e.conn.RemoteAddr().String()
 	}
 	if e.cause != nil && e.cause != net.ErrClosed {

@@ -109,7 +109,7 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 
 func openAccepted(c *connection) {
 	if err := c.open(context.Background()); err != nil {
-		logging.Logger().Debug("netpoll: connection failed to open", "remote", c.RemoteAddr(), "error", err)
+		logging.Logger().Debug("netpoll: connection failed to open", "remote", c.knownAddresses().remote, "error", err)
 	}
 }
 
@@ -118,6 +118,11 @@ func openAccepted(c *connection) {
 func (l *eventLoop) takeSeatWhileOpen(ln *listener) bool {
 	if l.seats == nil {
 		return true
+	}
+	select {
+	case l.seats <- struct{}{}: // as a rule there is room, and no need for a timer
+		return true
+	default:
 	}
 	ask := time.NewTicker(100 * time.Millisecond)
 	defer ask.Stop()

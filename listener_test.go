@@ -120,3 +120,19 @@ func TestSilentClientBehindAProxyHoldsUpNobody(t *testing.T) {
 	require.NoError(t, testkit.Await(t, goShutdown(t, s)))
 	testkit.ExpectClosed(t, silent)
 }
+
+func TestSilentClientBehindAProxyHoldsUpNoErrorReport(t *testing.T) {
+	t.Run("timeout", func(t *testing.T) {
+		testkit.CheckLeaks(t)
+		c, _ := servedPair(t, proxiedListener(t), nil, netpoll.WithReadTimeout(briefly))
+		defer c.Close()
+		assert.Contains(t, testkit.Await(t, testkit.Go(c.Reader().Skip(1).Error)), "timeout")
+	})
+	t.Run("panic", func(t *testing.T) {
+		testkit.CheckLeaks(t)
+		logs := testkit.CaptureLogs(t)
+		s := testkit.ServeOn(t, proxiedListener(t), nil, netpoll.WithOnPrepare(func(netpoll.Connection) context.Context { panic("tripped") }))
+		testkit.ExpectClosed(t, testkit.DialNet(t, s.Addr))
+		logs.Await(t, "tripped")
+	})
+}

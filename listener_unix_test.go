@@ -117,3 +117,26 @@ func TestChildStopsByClosingItsInheritedListener(t *testing.T) {
 	heir.order(t, "stop")
 	expect('p')
 }
+
+func TestClientThatTakesTheLastDescriptorIsServed(t *testing.T) {
+	inOwnProcess(t, func() {
+		ln := testkit.ListenNet(t, "tcp")
+		c := testkit.DialNet(t, ln.Addr())
+		converted := waysToServe["converted"](t, ln)
+
+		var limit unix.Rlimit
+		require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+		defer unix.Setrlimit(unix.RLIMIT_NOFILE, &limit) //nolint:errcheck // the process is about to end
+		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: limit.Max}))
+		var fillers []*os.File
+		for file, err := os.Open(os.DevNull); err == nil; file, err = os.Open(os.DevNull) {
+			fillers = append(fillers, file)
+			defer file.Close()
+		}
+		require.NoError(t, fillers[0].Close())
+
+		testkit.CaptureLogs(t)
+		testkit.ServeOn(t, converted, testkit.Echo)
+		testkit.RoundTrip(t, c, "x")
+	})
+}

@@ -7,6 +7,8 @@ import (
 	"os"
 )
 
+// This file stands in for what only Linux has.
+
 // WatchListener is not available, as the runtime cannot poll a kqueue.
 func WatchListener(int) (*os.File, error) { return nil, errors.ErrUnsupported }
 
