@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,8 +26,9 @@ import (
 type listenFD struct {
 	origin    streamSource
 	duplicate *os.File        // nil for a listener that was passed straight to Serve
-	watch     *arrivalWatch   // which has this instead
 	raw       syscall.RawConn // the duplicate's, or else the origin's
+	watched   *os.File        // the duplicate, or a stand-in that does not keep the socket open
+	watch     *arrivalWatch   // nil, as watched is, if the system has no such stand-in
 	kind      socketKind
 	addrs     *addresses // what all its connections have in common
 
@@ -34,7 +36,7 @@ type listenFD struct {
 	// so that accepting leaves no garbage.
 	mu      sync.Mutex
 	options listenerOptions
-	try     func(fd uintptr) bool
+	try     func(fd uintptr)
 	loop    *eventLoop
 	got     int
 	peer    sys.Addr
@@ -58,7 +60,11 @@ func newListenFD(origin net.Listener) *listenFD {
 
 func borrowedSource(origin net.Listener) source {
 	l := newListenFD(origin)
-	l.watch = newArrivalWatch(l.raw, l.try)
+	_ = l.raw.Control(func(fd uintptr) { // accepting reports a closed listener
+		if standIn, err := sys.WatchListener(int(fd)); err == nil {
+			l.watched, l.watch = standIn, newArrivalWatch(descriptorOf(standIn))
+		}
+	})
 	return l
 }
 
@@ -76,12 +82,13 @@ func ownSource(origin net.Listener) (source, error) {
 }
 
 func (l *listenFD) makeDuplicate() (err error) {
-	if err = control(l.raw, sys.SetNonblock); err != nil { // or the runtime would not poll it
+	if err = control(l.raw, sys.SetNonblock); err != nil { // or closing the file would not wait for an accept
 		return err
 	}
 	if l.duplicate, err = dupFile(l.origin.ln); err != nil {
 		return err
 	}
+	l.watched, l.watch = l.duplicate, newArrivalWatch(descriptorOf(l.duplicate))
 	l.raw, err = l.duplicate.SyscallConn()
 	return err
 }
@@ -111,27 +118,34 @@ func (l *listenFD) accept(opts *options) (*connection, error) {
 	}
 }
 
+// quietSpell is how long a listener with no duplicate waits for the next client on
+// a poller, and so the longest that it takes to notice that the user has closed it.
+const quietSpell = 20 * time.Millisecond
+
 // acceptNumber leaves a socket in got, and has loop count it.
 func (l *listenFD) acceptNumber(loop *eventLoop) (err error) {
-	if l.loop = loop; l.duplicate != nil {
-		err = l.raw.Read(l.try)
-	} else {
-		err = l.watch.tryUntilQuiet()
+	var limit instant
+	if l.loop = loop; l.duplicate == nil {
+		limit = now().add(quietSpell)
 	}
-	switch {
-	case err != nil && l.fd() < 0:
-		return net.ErrClosed
-	case err != nil:
-		return err
-	case l.err == unix.EAGAIN:
-		return errWouldBlock
+	for {
+		switch {
+		case l.raw.Control(l.try) != nil:
+			return net.ErrClosed
+		case l.err != unix.EAGAIN:
+			return os.NewSyscallError("accept", l.err)
+		case l.watch == nil:
+			return errWouldBlock
+		case err != nil:
+			return err
+		}
+		err = l.watch.wait(limit)
 	}
-	return os.NewSyscallError("accept", l.err)
 }
 
-func (l *listenFD) tryAccept(fd uintptr) bool {
+func (l *listenFD) tryAccept(fd uintptr) {
 	if l.got, l.peer, l.err = sys.Accept(int(fd)); l.err != nil {
-		return l.err != unix.EAGAIN
+		return
 	}
 	if l.loop != nil {
 		l.loop.enter() // here, since closing the listener waits for us: Shutdown cannot miss it
@@ -139,7 +153,6 @@ func (l *listenFD) tryAccept(fd uintptr) bool {
 	if l.kind == tcpSocket {
 		l.options.passOn(int(fd), l.got)
 	}
-	return true
 }
 
 func (l *listenFD) acceptByOrigin(r *reactor, opts *options) (*connection, error) {
@@ -182,10 +195,9 @@ func (l *listenFD) fd() int {
 }
 
 func (l *listenFD) close() {
-	if l.duplicate != nil {
-		_ = l.duplicate.Close()
-	}
-	if l.origin.close(); l.watch != nil {
+	if l.watch != nil {
 		l.watch.close()
+		_ = l.watched.Close()
 	}
+	l.origin.close()
 }

@@ -3,55 +3,99 @@
 package netpoll
 
 import (
-	"os"
-	"syscall"
+	"net"
+	"sync"
 	"time"
 
-	"github.com/netpoll/netpoll/internal/sys"
+	"github.com/netpoll/netpoll/internal/sched"
 )
 
-// quietSpell is how long an arrivalWatch waits for the next client, and so the
-// longest that it takes to notice that the user has closed the listener.
-const quietSpell = 20 * time.Millisecond
-
-// An arrivalWatch waits for a busy listener's next client. Package net's RawConn
-// refuses to wait on a listener, and a duplicate would keep the socket open.
+// An arrivalWatch waits for a listener's next client on one of our pollers. In the
+// runtime's poller, accepting would not share the reactor's turn, and in a busy
+// process each new connection would wait for the other goroutines twice.
 type arrivalWatch struct {
-	file    *os.File
-	raw     syscall.RawConn    // the file's, or nil if the system has none to give
-	attempt func(uintptr) bool // made once, to save an allocation per call
-	err     error              // the listener is closed
+	mu      sync.Mutex
+	changed sched.Cond
+	fd      int      // readable when the listener is; it must stay open until close
+	reactor *reactor // nil until the first wait
+	token   token
+	arrived bool
+	closed  bool
+
+	timer    *time.Timer
+	timerSet bool // it is never put back, which would cost each wait a timer operation
 }
 
-// newArrivalWatch is given try, which accepts and reports whether it is done.
-func newArrivalWatch(listener syscall.RawConn, try func(fd uintptr) bool) *arrivalWatch {
-	w, done := new(arrivalWatch), false
-	tryOnce := func(fd uintptr) { done = try(fd) }
-	w.attempt = func(uintptr) bool {
-		w.err = listener.Control(tryOnce)
-		return done || w.err != nil
-	}
-	_ = listener.Control(func(fd uintptr) { w.file, _ = sys.WatchListener(int(fd)) })
-	if w.file != nil && w.file.SetReadDeadline(time.Now()) == nil {
-		w.raw, _ = w.file.SyscallConn() // fails only for a nil file
-	}
+func newArrivalWatch(fd int) *arrivalWatch {
+	w := &arrivalWatch{fd: fd}
+	w.changed.Init(&w.mu)
 	return w
 }
 
-// tryUntilQuiet calls try at least once, and until it is done or a quiet spell has passed.
-func (w *arrivalWatch) tryUntilQuiet() error {
-	// Moving the deadline is dear, so an earlier call's is used up first.
-	if w.raw != nil && (w.wait() || (w.file.SetReadDeadline(time.Now().Add(quietSpell)) == nil && w.wait())) {
-		return w.err
+// wait returns nil once a client may have come since it last returned, and
+// errWouldBlock if none has by the time limit, which may be zero for none.
+func (w *arrivalWatch) wait(limit instant) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for ; !w.closed; w.changed.Wait() {
+		switch err := w.enrol(); {
+		case err != nil:
+			return err
+		case w.arrived:
+			w.arrived = false
+			return nil
+		case limit.passed():
+			return errWouldBlock
+		case limit != 0 && !w.timerSet:
+			w.timer, w.timerSet = time.AfterFunc(time.Duration(limit-now()), w.onTimer), true
+		}
 	}
-	w.attempt(0)
-	return w.err
+	return net.ErrClosed
 }
 
-func (w *arrivalWatch) wait() bool { return w.raw.Read(w.attempt) == nil }
+func (w *arrivalWatch) enrol() error {
+	if w.reactor != nil {
+		return nil
+	}
+	r, err := pollers.pick()
+	if err != nil {
+		return err
+	}
+	r.add(w, &w.token)
+	// By edge, as clients stay in the backlog while nobody is accepting.
+	if err := r.poller.watch(w.fd, w.token, 0, readable|onEdge); err != nil {
+		r.remove(w.token)
+		return err
+	}
+	w.reactor = r
+	return nil
+}
+
+func (w *arrivalWatch) handle(_ readiness, b *batch) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.arrived = true
+	w.changed.Broadcast()
+	b.Follow(&w.changed)
+}
+
+func (w *arrivalWatch) onTimer() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.timerSet = false
+	w.changed.Broadcast()
+}
 
 func (w *arrivalWatch) close() {
-	if w.file != nil {
-		_ = w.file.Close()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.reactor != nil {
+		_ = w.reactor.poller.watch(w.fd, w.token, readable|onEdge, 0) // fails only if it is not watched
+		w.reactor.remove(w.token)
 	}
+	if w.timerSet {
+		w.timer.Stop()
+	}
+	w.closed = true
+	w.changed.Broadcast()
 }

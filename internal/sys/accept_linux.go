@@ -26,17 +26,14 @@ func accept(listener int) (int, Addr, error) {
 	return fd, addr, err
 }
 
-// WatchListener returns a file that the runtime can poll, and that is readable
+// WatchListener returns a file that is readable
 // whenever listener is. Unlike a duplicate, it does not keep the socket open.
 func WatchListener(listener int) (*os.File, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(
-		unix.SetNonblock(epoll, true),
-		unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, listener, &unix.EpollEvent{Events: unix.EPOLLIN}))
-	if err != nil {
+	if err := unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, listener, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
 		return nil, errors.Join(err, unix.Close(epoll))
 	}
 	return os.NewFile(uintptr(epoll), "epoll"), nil
