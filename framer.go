@@ -114,12 +114,11 @@ type frameScan struct {
 type frontFrame struct {
 	start, end int64 // positions in the stream; end is stale until the framer can tell
 	scanned    int
-	incomplete bool
-	deadline   instant
-	err        error // closes the connection, once the replies to earlier frames are out
+	deadline   instant // zero unless the frame is incomplete; then never, if it has no time limit
+	err        error   // closes the connection, once the replies to earlier frames are out
 }
 
-// never is a position that no input reaches.
+// never is a position that no input reaches, or a time that never comes.
 const never = math.MaxInt64
 
 // findFrame returns zero if a whole frame is buffered, and otherwise the
@@ -137,8 +136,8 @@ func (c *connection) findFrame(opts *options) (need int64) {
 	if need = f.end; need <= start {
 		need = start + int64(f.scanned) + 1
 	} else if need <= c.in.written.Load() {
-		if f.incomplete {
-			f.incomplete = false
+		if f.deadline != 0 {
+			f.deadline = 0
 			c.mu.Lock()
 			c.expectLike(int(need - start))
 			c.mu.Unlock()
@@ -149,8 +148,10 @@ func (c *connection) findFrame(opts *options) (need int64) {
 		need = start + int64(c.reserve(size))
 		c.mu.Unlock()
 	}
-	if !f.incomplete {
-		f.incomplete, f.deadline = true, expiry(&c.readTimeout)
+	if f.deadline == 0 {
+		if f.deadline = expiry(&c.readTimeout); f.deadline == 0 {
+			f.deadline = never
+		}
 	}
 	return need
 }
@@ -179,8 +180,12 @@ func (c *connection) measureFrame(f *frontFrame, opts *options) error {
 
 // begunFrame reports whether the rest of a frame is awaited, and until when.
 func (c *connection) begunFrame() (deadline instant, ok bool) {
-	if x := c.extras.Load(); x != nil && x.frame.incomplete && !c.pastDrainEnd() {
-		return x.frame.deadline, true
+	x := c.extras.Load()
+	switch {
+	case x == nil || x.frame.deadline == 0 || c.pastDrainEnd():
+		return 0, false
+	case x.frame.deadline == never:
+		return 0, true
 	}
-	return 0, false
+	return x.frame.deadline, true
 }
