@@ -93,7 +93,6 @@ type connection struct {
 // extras holds what a connection needs only once it waits, or uses a feature
 // that most do not.
 type extras struct {
-	readMu                      sync.Mutex // held throughout a Read
 	readDeadline, writeDeadline atomic.Int64
 	lastActive                  atomic.Int64 // kept only under WithMaxIdleTime
 
@@ -110,7 +109,8 @@ type extras struct {
 	waiters            []*waiter // for either turn, oldest first
 	backingOff         bool      // the kernel was short of memory, and the timer is to retry the send
 
-	unsent bool // a Flush has failed, and left bytes; guarded by the write turn
+	readTurn turn // held throughout a Read
+	unsent   bool // a Flush has failed, and left bytes; guarded by the write turn
 
 	// The handler's, while it runs.
 	frame    frameScan

@@ -98,13 +98,15 @@ func (c *connection) Release() (err error) {
 // peer's last byte, and leaves slices from Next and Peek intact. On a packet
 // socket it gives one message, and drops the part that does not fit.
 func (c *connection) Read(p []byte) (int, error) {
-	x := c.more()
-	x.readMu.Lock()
-	defer x.readMu.Unlock()
-	if len(p) > 0 && c.keepsMessages() {
-		return c.readMessage(p)
+	expiry, err := c.takeReadTurn()
+	if err != nil {
+		return 0, err
 	}
-	if err := c.readyToRead(min(len(p), 1)); err != nil {
+	defer c.endTurn(&c.more().readTurn)
+	if len(p) > 0 && c.keepsMessages() {
+		return c.readMessage(p, expiry)
+	}
+	if err := c.readyToRead(min(len(p), 1), expiry); err != nil {
 		return 0, err
 	}
 	n := min(len(p), c.Len())
@@ -113,15 +115,17 @@ func (c *connection) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// readyToRead is require with the rules and errors of a net.Conn.
-func (c *connection) readyToRead(n int) error {
+// readyToRead is require with the rules and errors of a net.Conn. An expiry of zero has yet to be set.
+func (c *connection) readyToRead(n int, expiry instant) error {
 	switch {
 	case c.state.has(closedLocally):
 		return c.asReadError(errClosedLocally)
 	case instant(c.more().readDeadline.Load()).passed():
 		return c.timedOut(ErrReadTimeout)
+	case c.in.holds(n):
+		return nil
 	}
-	return c.asReadError(c.require(n))
+	return c.asReadError(c.awaitBy(n, expiry))
 }
 
 func (c *connection) asReadError(err error) error {
@@ -148,12 +152,15 @@ func (c *connection) require(n int) error {
 }
 
 // await waits until n bytes are buffered.
-func (c *connection) await(n int) error {
+func (c *connection) await(n int) error { return c.awaitBy(n, 0) }
+
+// awaitBy is await for a call whose timeout may be running already.
+func (c *connection) awaitBy(n int, expires instant) error {
 	if limit := c.opts.Load().waitLimit; n > limit {
 		return tooLarge(int64(n), limit)
 	}
 	c.push() // the peer may be waiting for our replies before it sends more
-	x, expiry := c.more(), expiry(&c.readTimeout)
+	x, expiry := c.more(), c.readExpiry(expires)
 	c.mu.Lock()
 	var err error
 	for err == nil && c.Len() < n {
@@ -165,6 +172,14 @@ func (c *connection) await(n int) error {
 	}
 	c.mu.Unlock()
 	return err
+}
+
+// readExpiry returns expires, or if that is zero starts the read timeout now.
+func (c *connection) readExpiry(expires instant) instant {
+	if expires != 0 {
+		return expires
+	}
+	return expiry(&c.readTimeout)
 }
 
 // waitForInput waits once, or says why no input can come.

@@ -137,3 +137,19 @@ func (c *connection) takeWriteTurn() (instant, error) {
 	}
 	return 0, c.timedOut(ErrWriteTimeout)
 }
+
+// takeReadTurn is takeWriteTurn for Read.
+func (c *connection) takeReadTurn() (instant, error) {
+	x := c.more()
+	if x.readTurn.tryTake() {
+		return 0, nil
+	}
+	expiry := expiry(&c.readTimeout)
+	switch {
+	case c.awaitTurn(&x.readTurn, &x.readDeadline, expiry, closedLocally):
+		return expiry, nil
+	case c.state.has(closedLocally):
+		return 0, c.asReadError(errClosedLocally)
+	}
+	return 0, c.timedOut(ErrReadTimeout)
+}

@@ -34,16 +34,17 @@ func (c *connection) ReadFrom(r io.Reader) (total int64, err error) {
 // another Connection it copies nothing in user space. Like io.Copy it leaves w
 // open: a proxy passes the end on with CloseWrite.
 func (c *connection) WriteTo(w io.Writer) (total int64, err error) {
-	x := c.more()
-	x.readMu.Lock()
-	defer x.readMu.Unlock()
+	if _, err := c.takeReadTurn(); err != nil {
+		return 0, err
+	}
+	defer c.endTurn(&c.more().readTurn)
 	if dst, ok := ourOwn(w); ok {
 		if total, err = c.spliceTo(dst); err != nil {
 			return total, err
 		}
 	}
 	for {
-		if err := c.readyToRead(1); err == io.EOF {
+		if err := c.readyToRead(1, 0); err == io.EOF {
 			return total, nil
 		} else if err != nil {
 			return total, err

@@ -110,7 +110,7 @@ func (c *connection) spliceTo(dst *connection) (total int64, err error) {
 	c.bypass(true)
 	defer c.bypass(false)
 	for c.Len() > 0 {
-		if err := c.readyToRead(1); err != nil {
+		if err := c.readyToRead(1, 0); err != nil {
 			return total, err
 		}
 		n, err := c.passOn(dst)
@@ -148,7 +148,7 @@ func (c *connection) bypass(on bool) {
 // fillPipe waits for input and moves it to an empty pipe. At the end of the
 // input it returns zero and no error, and leaves it to a read to say what ended it.
 func (c *connection) fillPipe(pipe int) (int, error) {
-	if err := c.readyToRead(0); err != nil {
+	if err := c.readyToRead(0, 0); err != nil {
 		return 0, err
 	}
 	expiry := expiry(&c.readTimeout)

@@ -113,11 +113,11 @@ func (c *connection) receiveMessage() (int, error) {
 }
 
 // awaitMessage is readyToRead for a message, and returns how much of it is unread.
-func (c *connection) awaitMessage() (size int, err error) {
-	if err := c.readyToRead(0); err != nil {
+func (c *connection) awaitMessage(expires instant) (size int, err error) {
+	if err := c.readyToRead(0, 0); err != nil {
 		return 0, err
 	}
-	x, expiry := c.more(), expiry(&c.readTimeout)
+	x, expiry := c.more(), c.readExpiry(expires)
 	c.mu.Lock()
 	q, found := c.messages(), false
 	for x.wanted = 1; err == nil; err = c.waitForInput(expiry) {
@@ -135,8 +135,8 @@ func (c *connection) awaitMessage() (size int, err error) {
 }
 
 // readMessage is Read for a packet socket. Like package net it drops what does not fit in p.
-func (c *connection) readMessage(p []byte) (int, error) {
-	size, err := c.awaitMessage()
+func (c *connection) readMessage(p []byte, expiry instant) (int, error) {
+	size, err := c.awaitMessage(expiry)
 	n := min(size, len(p))
 	// The handshake reads a stream. So may a listener's wrapper, for all we know.
 	if s, ok := c.transport.(*stream); c.state.has(handshaking) || (ok && s.socket() == nil) {

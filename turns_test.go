@@ -79,6 +79,32 @@ func TestConcurrentWritesTimeOutTogether(t *testing.T) {
 	expectTimeoutsTogether(t, timeout, func() error { _, err := c.Write(overflow); return err })
 }
 
+func TestConcurrentReadsTimeOutTogether(t *testing.T) {
+	const timeout = 100 * time.Millisecond
+	c, _ := checkedPair(t, netpoll.WithReadTimeout(timeout))
+	expectTimeoutsTogether(t, timeout, func() error { _, err := c.Read(make([]byte, 1)); return err })
+}
+
+func TestDeadlineAndCloseReachAReadBehindAStuckCopy(t *testing.T) {
+	c, peer := checkedPair(t)
+	stuck, into := io.Pipe()
+	defer stuck.Close()
+	goCopy(into, c)
+	testkit.Send(t, peer, "ab")
+	testkit.Expect(t, stuck, "a")
+
+	read := goRead(c)
+	testkit.Quiet(t, read, "turn")
+	require.NoError(t, c.SetReadDeadline(time.Now()))
+	assert.ErrorIs(t, testkit.Await(t, read), os.ErrDeadlineExceeded)
+
+	require.NoError(t, c.SetReadDeadline(time.Time{}))
+	read = goRead(c)
+	testkit.Quiet(t, read, "turn")
+	require.NoError(t, c.Close())
+	assert.ErrorIs(t, testkit.Await(t, read), net.ErrClosed)
+}
+
 func TestDeadlineAndCloseReachWritesThatAwaitATurn(t *testing.T) {
 	for name, tc := range map[string]struct {
 		end  func(netpoll.Connection) error
