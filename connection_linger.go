@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/sys"
 )
 
@@ -26,17 +27,6 @@ const (
 	// input tells it from a stalled one.
 	maxStalls = 10
 )
-
-// stallTimeout, if not zero, replaces stallLimit's default in tests.
-var stallTimeout atomic.Int64
-
-// stallLimit is how long a connection that is otherwise finished waits for progress.
-func stallLimit() time.Duration {
-	if limit := stallTimeout.Load(); limit != 0 {
-		return time.Duration(limit)
-	}
-	return 30 * time.Second
-}
 
 // lingerers counts the process's lingering connections.
 var lingerers atomic.Int64
@@ -116,7 +106,7 @@ func (c *connection) worthWaitingFor(out undelivered) bool {
 	if c.state.has(broken) {
 		return false
 	}
-	x, left, limit := c.more(), int64(out.ours+out.kernels), stallLimit()
+	x, left, limit := c.more(), int64(out.ours+out.kernels), limits.Stall()
 	if left == 0 {
 		return c.progressing(0, min(limit, blindTime))
 	}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/runner"
 	"github.com/netpoll/netpoll/internal/worker"
 )
@@ -132,7 +133,7 @@ func (c *connection) advancePaused() {
 	}
 	if unattended && c.state.load()&(paused|broken|peerClosed) == paused|broken|peerClosed {
 		// If the reset followed a FIN, the input is whole, and is kept for a reader that goes on.
-		if x := c.more(); x.inputErr != nil || !c.progressing(c.in.read.Load(), stallLimit()) {
+		if x := c.more(); x.inputErr != nil || !c.progressing(c.in.read.Load(), limits.Stall()) {
 			c.endInput(x.outputErr)
 		}
 	}

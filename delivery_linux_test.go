@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
@@ -110,7 +111,7 @@ func TestLingeringHoldsNoGoroutine(t *testing.T) {
 func TestLingeringNeedsProgress(t *testing.T) {
 	inOwnProcess(t, func() {
 		const stall = 200 * time.Millisecond
-		netpoll.SetStallTimeout(stall)
+		limits.SetStall(stall)
 		awaitDescriptors(t, startLingering(t).descriptors-1)
 
 		onSomeTry(t, "a slow reader that keeps sending to get everything", func() bool {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
@@ -137,7 +138,7 @@ func TestTeardownWaitsForOnDisconnect(t *testing.T) {
 
 func TestWriteWaitsForAHalfClosedPeerAsForAnyOther(t *testing.T) {
 	inOwnProcess(t, func() {
-		netpoll.SetStallTimeout(time.Millisecond) // which is for closed connections alone
+		limits.SetStall(time.Millisecond) // which is for closed connections alone
 		data := testkit.Pattern(pastKernelBuffers)
 		blockedWrite := func(t *testing.T) (netpoll.Connection, net.Conn, <-chan error) {
 			t.Helper()

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
@@ -108,7 +109,7 @@ func TestRetriedFlushEndsCleanly(t *testing.T) {
 
 func TestLingerThatRunsOutNeverEndsCleanlyShortOfData(t *testing.T) {
 	inOwnProcess(t, func() {
-		netpoll.SetStallTimeout(time.Millisecond)
+		limits.SetStall(time.Millisecond)
 		eachKindOfTCP(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 			sent, open := writeUntilBlocked(t, c), netpoll.ReadStats().Open
 			require.NoError(t, c.Close())
@@ -126,7 +127,7 @@ func TestLingerThatRunsOutNeverEndsCleanlyShortOfData(t *testing.T) {
 func TestLingeringOutlastsTheGapsInASlowReadersWindow(t *testing.T) {
 	inOwnProcess(t, func() {
 		const stall = 300 * time.Millisecond
-		netpoll.SetStallTimeout(stall)
+		limits.SetStall(stall)
 		l := startLingering(t)
 		const piece, pieces = 16, 40 // too little to open the window
 		for i := 0; i < pieces; i++ {
@@ -268,7 +269,7 @@ func TestResetEndsAConnectionThatIsPausedAtItsMessageLimit(t *testing.T) {
 	})
 	t.Run("after FIN, once nobody reads", func(t *testing.T) {
 		inOwnProcess(t, func() {
-			netpoll.SetStallTimeout(time.Millisecond)
+			limits.SetStall(time.Millisecond)
 			s, _, peer := pause(t)
 			testkit.CloseWrite(t, peer)
 			testkit.Quiet(t, s.causes, "close")
