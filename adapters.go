@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // NewReader returns a [Reader] that reads from r only as much as each call
@@ -75,7 +77,7 @@ func (r *sourceReader) fill(n int) error {
 		maxEmptyReads = 100 // as in bufio
 	)
 	if n > defaultWaitLimit {
-		return tooLarge(int64(n), defaultWaitLimit)
+		return buffer.TooLarge(int64(n), defaultWaitLimit)
 	}
 	for empty := 0; r.buf.Len() < n; {
 		if err := r.err; err != nil {
@@ -84,8 +86,8 @@ func (r *sourceReader) fill(n int) error {
 			}
 			return err
 		}
-		r.buf.out.sizeHint = 4 * readSize // so that short reads share a block
-		p, _ := r.buf.Malloc(readSize)    // zeroed, as the source may look at it or miscount
+		r.buf.pipe.Expect(4 * readSize) // so that short reads share a block
+		p, _ := r.buf.Malloc(readSize)  // zeroed, as the source may look at it or miscount
 		var got int
 		got, r.err = r.source.Read(p)
 		_ = r.buf.MallocAck(min(max(got, 0), readSize))
@@ -120,9 +122,7 @@ func (r *sourceReader) Slice(n int) (Reader, error) {
 }
 
 func (r *sourceReader) Release() error {
-	if r.buf.in.front != r.buf.in.current { // only a joined block can be large
-		r.buf.compact()
-	}
+	r.buf.pipe.Compact()
 	return r.buf.Release()
 }
 
@@ -149,7 +149,7 @@ func (r *sourceReader) Skip(n int) error {
 }
 
 func (r *sourceReader) Until(delim byte) ([]byte, error) {
-	n, err := r.buf.in.lineLength(delim, defaultMaxMessage, r.fill)
+	n, err := r.buf.pipe.LineLength(delim, defaultMaxMessage, r.fill)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/sched"
 )
 
@@ -69,14 +69,12 @@ type connection struct {
 	state   state
 	holding atomic.Uint32 // whether the kernel holds output back: see heldOutput
 
-	in       readQueue
-	tail     *block.Block // the input's last block
-	need     int64        // the handler is due once the input reaches this position
-	readHint int32        // the size of recent large messages
-	born     uint32       // when the connection opened, in wrapping milliseconds
+	in   buffer.Input
+	need int64  // the handler is due once the input reaches this position
+	born uint32 // when the connection opened, in wrapping milliseconds
 
 	writeTurn turn // held throughout a Flush or Write
-	out       sendQueue
+	out       buffer.Output
 
 	transport transport
 	reactor   *reactor

@@ -3,18 +3,20 @@ package netpoll
 import (
 	"io"
 	"net"
+
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // Len returns the number of unread bytes buffered now.
-func (c *connection) Len() (length int) { return c.in.len() }
+func (c *connection) Len() (length int) { return c.in.Len() }
 
 // Next consumes n bytes and lends them until Release or Slice. See [Reader].
 func (c *connection) Next(n int) (p []byte, err error) {
-	if c.in.inWindow(n) {
-		p = c.in.lend(n)
-		c.in.consume(n)
+	if c.in.InWindow(n) {
+		p = c.in.Lend(n)
+		c.in.Consume(n)
 	} else if err = c.require(n); err == nil {
-		p = c.in.next(n)
+		p = c.in.Next(n)
 	}
 	c.madeRoom()
 	return p, err
@@ -22,10 +24,10 @@ func (c *connection) Next(n int) (p []byte, err error) {
 
 // Peek is Next without consuming.
 func (c *connection) Peek(n int) (buf []byte, err error) {
-	if c.in.inWindow(n) {
-		buf = c.in.lend(n)
+	if c.in.InWindow(n) {
+		buf = c.in.Lend(n)
 	} else if err = c.require(n); err == nil {
-		buf = c.in.peek(n)
+		buf = c.in.Peek(n)
 	}
 	return buf, err
 }
@@ -33,7 +35,7 @@ func (c *connection) Peek(n int) (buf []byte, err error) {
 // Skip consumes n bytes.
 func (c *connection) Skip(n int) (err error) {
 	if err = c.require(n); err == nil {
-		c.in.skip(n, nil)
+		c.in.Skip(n, nil)
 		c.tidy()
 	}
 	return err
@@ -42,11 +44,11 @@ func (c *connection) Skip(n int) (err error) {
 // Until is Next up to and including delim. If it fails, it consumes and returns
 // all that is buffered, along with the error.
 func (c *connection) Until(delim byte) (line []byte, err error) {
-	n, err := c.in.lineLength(delim, c.opts.Load().maxMessage, c.await)
+	n, err := c.in.LineLength(delim, c.opts.Load().maxMessage, c.await)
 	if err != nil {
 		n = c.Len()
 	}
-	line = c.in.next(n)
+	line = c.in.Next(n)
 	c.madeRoom()
 	return line, err
 }
@@ -54,13 +56,13 @@ func (c *connection) Until(delim byte) (line []byte, err error) {
 // ReadString consumes n bytes and returns a copy of them.
 func (c *connection) ReadString(n int) (s string, err error) {
 	p, err := c.ReadBinary(n)
-	return ownedString(p), err
+	return buffer.OwnedString(p), err
 }
 
 // ReadBinary consumes n bytes and returns a copy of them.
 func (c *connection) ReadBinary(n int) (p []byte, err error) {
 	if err = c.require(n); err == nil {
-		p = c.in.clone(n)
+		p = c.in.Clone(n)
 		c.tidy()
 	}
 	return p, err
@@ -69,7 +71,7 @@ func (c *connection) ReadBinary(n int) (p []byte, err error) {
 // ReadByte consumes one byte.
 func (c *connection) ReadByte() (b byte, err error) {
 	if err = c.require(1); err == nil {
-		b = c.in.nextByte()
+		b = c.in.NextByte()
 		c.tidy()
 	}
 	return b, err
@@ -80,7 +82,7 @@ func (c *connection) Slice(n int) (r Reader, err error) {
 	if err = c.require(n); err != nil {
 		return nil, err
 	}
-	r = newSlice(&c.in, n)
+	r = newSlice(&c.in.Reader, n)
 	return r, c.Release()
 }
 
@@ -88,7 +90,7 @@ func (c *connection) Slice(n int) (r Reader, err error) {
 // After Close it does nothing, since another goroutine may still hold one.
 func (c *connection) Release() (err error) {
 	if !c.state.has(closed) {
-		c.in.endLoans()
+		c.in.EndLoans()
 		c.tidy()
 	}
 	return nil
@@ -110,7 +112,7 @@ func (c *connection) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n := min(len(p), c.Len())
-	c.in.skip(n, p[:n])
+	c.in.Skip(n, p[:n])
 	c.tidy()
 	return n, nil
 }
@@ -122,7 +124,7 @@ func (c *connection) readyToRead(n int, expiry instant) error {
 		return c.asReadError(errClosedLocally)
 	case instant(c.more().readDeadline.Load()).passed():
 		return c.timedOut(ErrReadTimeout)
-	case c.in.holds(n):
+	case c.in.Holds(n):
 		return nil
 	}
 	return c.asReadError(c.awaitBy(n, expiry))
@@ -145,7 +147,7 @@ func (c *connection) asReadError(err error) error {
 }
 
 func (c *connection) require(n int) error {
-	if c.in.holds(n) {
+	if c.in.Holds(n) {
 		return nil
 	}
 	return c.await(n)
@@ -157,7 +159,7 @@ func (c *connection) await(n int) error { return c.awaitBy(n, 0) }
 // awaitBy is await for a call whose timeout may be running already.
 func (c *connection) awaitBy(n int, expires instant) error {
 	if limit := c.opts.Load().waitLimit; n > limit {
-		return tooLarge(int64(n), limit)
+		return buffer.TooLarge(int64(n), limit)
 	}
 	c.push() // the peer may be waiting for our replies before it sends more
 	x, expiry := c.more(), c.readExpiry(expires)
@@ -168,7 +170,7 @@ func (c *connection) awaitBy(n int, expires instant) error {
 		err = c.waitForInput(expiry)
 	}
 	if x.wanted = 0; err == nil {
-		c.expectLike(n)
+		c.in.ExpectLike(n)
 	}
 	c.mu.Unlock()
 	return err
@@ -211,7 +213,7 @@ func (c *connection) madeRoom() {
 func (c *connection) resume() {
 	c.mu.Lock()
 	if c.keepsMessages() {
-		c.messages().trim(c.in.read.Load())
+		c.messages().Trim(c.in.ReadPos())
 	}
 	if !c.state.has(paused) {
 		c.mu.Unlock()
@@ -224,9 +226,9 @@ func (c *connection) resume() {
 // tidy follows a read that lends nothing: an empty buffer keeps no block, and a
 // nearly empty one no large block.
 func (c *connection) tidy() {
-	if in := &c.in; !in.dense() && ((len(in.window) == 0 && in.current != nil && in.len() == 0) || in.sparse()) {
+	if c.in.Untidy() {
 		c.mu.Lock()
-		c.shrinkInput()
+		c.in.Shrink()
 		c.mu.Unlock()
 	}
 	c.madeRoom()

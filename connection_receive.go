@@ -3,20 +3,12 @@ package netpoll
 import (
 	"io"
 
-	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // This file moves input from the transport into the buffer. All of it runs with mu held.
 
 const (
-	// readSize is the block that a read borrows. A small result is copied to a
-	// block that fits, so the large one stays in cache and no connection holds it.
-	readSize  = 128 << 10
-	smallRead = readSize / maxReserve
-
-	// maxReserve bounds an input block's size, as a multiple of the bytes that have arrived for it.
-	maxReserve = 8
-
 	// readsPerTurn keeps a flood from starving the other connections of a poller.
 	readsPerTurn = 4
 
@@ -75,7 +67,7 @@ func (c *connection) room() int {
 	s, opts := c.state.load(), c.opts.Load()
 	if s&closed != 0 {
 		if s&peerClosed != 0 || c.more().discarded < maxDiscard { // what precedes a FIN is bounded too
-			return readSize
+			return buffer.ReadSize
 		}
 		return 0
 	}
@@ -107,7 +99,7 @@ func (c *connection) awaited() (n int) {
 		n = x.wanted
 	}
 	if c.need != 0 && c.need != never && !c.state.has(running) {
-		n = max(n, int(min(c.need-c.in.read.Load(), int64(c.opts.Load().maxMessage))))
+		n = max(n, int(min(c.need-c.in.ReadPos(), int64(c.opts.Load().maxMessage))))
 	}
 	return n
 }
@@ -116,102 +108,25 @@ func (c *connection) readOnce(room int) (int, error) {
 	if c.keepsMessages() {
 		return c.receiveMessage()
 	}
-	s, buffered := c.state.load(), c.Len()
-	lacking := c.awaited() - buffered
-	if c.tail != nil && s&closed == 0 {
-		spare := c.tail.Spare()
-		if len(spare) > smallRead || (lacking > 0 && lacking <= len(spare)) {
-			n, err := c.transport.recv(spare[:min(room, len(spare))])
-			c.tail.Len += n
-			c.in.written.Add(int64(n))
-			return n, err
-		}
-	}
-
-	// The block is kept if the read fills enough of it, or if it is for the rest
-	// of a very large message and what has come so far justifies it.
-	size, enough := readSize, smallRead
-	if buffered == 0 && c.readHint > readSize {
-		size, enough = int(c.readHint), int(c.readHint)/maxReserve
-	} else if rest := min(lacking, buffered, maxSizeHint); rest > readSize {
-		size, enough = rest, 0
-	}
-	b := block.Get(size)
-	n, err := c.transport.recv(b.Buf[:min(room, len(b.Buf))])
-	b.Len = n
-	switch {
-	case s&closed != 0:
+	if c.state.has(closed) {
+		n, err := buffer.Discard((*inputSource)(c))
 		c.more().discarded += n
-	case n > enough:
-		c.store(b)
 		return n, err
-	case n > 0:
-		c.readHint /= 2
-		c.storeCopy(b.Bytes())
 	}
-	b.Release()
-	return n, err
+	return c.in.Fill((*inputSource)(c), room, c.awaited())
 }
 
-func (c *connection) store(b *block.Block) {
-	if c.tail == nil {
-		c.in.first = b
-	} else {
-		c.tail.Next = b
-		c.tail.Seal()
-	}
-	c.tail = b
-	c.in.written.Add(int64(b.Len))
-}
+// An inputSource is a connection's transport as a [buffer.Source].
+type inputSource connection
 
-func (c *connection) storeCopy(p []byte) {
-	if c.tail == nil || len(p) > len(c.tail.Spare()) {
-		c.store(block.Copy(p))
-		return
-	}
-	c.tail.Len += copy(c.tail.Spare(), p)
-	c.in.written.Add(int64(len(p)))
-}
+func (s *inputSource) Recv(p []byte) (int, error) { return s.transport.recv(p) }
 
-// expectLike notes that a message of n bytes has really arrived, so that the first
-// read of the next one has room for it all. A length that the peer has only claimed is never used.
-func (c *connection) expectLike(n int) {
-	if n > readSize {
-		c.readHint = max(c.readHint, int32(min(n, maxSizeHint)))
-	}
-}
-
-// reserve has a large message of n bytes arrive in one block, which saves joining
-// it afterwards. That must wait until enough of it has come to justify the block,
-// so reserve returns the length at which to call it again, or n. Only the reader may call it.
+// reserve is [buffer.Input.Reserve] for a stream. Messages arrive in blocks of their own.
 func (c *connection) reserve(n int) (next int) {
-	have := c.Len()
-	switch {
-	case n <= readSize || n > maxSizeHint || c.keepsMessages():
-	case have > n-n/4: // little is to be saved, and a Peek that grows in small steps would copy at each
-	case have < n/maxReserve:
-		return n / maxReserve
-	case c.tail.Len < have || len(c.tail.Spare()) < n-have:
-		c.tail = c.in.relocate(n)
+	if c.keepsMessages() {
+		return n
 	}
-	return n
-}
-
-// shrinkInput gives up the blocks that the unread bytes do not justify. Only the reader may call it.
-func (c *connection) shrinkInput() {
-	if c.Len() == 0 {
-		c.dropInputChain()
-	} else if c.in.sparse() {
-		c.tail = c.in.relocate(0)
-	}
-}
-
-// dropInputChain gives up the last block of an empty buffer. Only the reader may call it.
-func (c *connection) dropInputChain() {
-	if c.tail != nil && c.Len() == 0 {
-		c.tail = nil
-		c.in.dropChain()
-	}
+	return c.in.Reserve(n)
 }
 
 func (c *connection) endInput(err error) {

@@ -43,7 +43,7 @@ func (c *connection) serve() {
 func (c *connection) serveRequests() (need int64, opts *options) {
 	for handovers := 0; ; {
 		opts = c.opts.Load()
-		start, end := c.in.read.Load(), c.in.written.Load()
+		start, end := c.in.ReadPos(), c.in.WritePos()
 		s := c.state.load()
 		if start == end || s&closed != 0 || opts.onRequest == nil {
 			return 0, opts
@@ -59,7 +59,7 @@ func (c *connection) serveRequests() (need int64, opts *options) {
 
 		_ = opts.onRequest(c.ctx, c.self())
 
-		if c.in.read.Load() != start || c.tookEmptyMessage() {
+		if c.in.ReadPos() != start || c.tookEmptyMessage() {
 			handovers = 0
 			continue
 		}
@@ -74,14 +74,14 @@ func (c *connection) serveRequests() (need int64, opts *options) {
 // draws the line after what is buffered, so steady traffic cannot hold up Shutdown.
 func (c *connection) admitWhileDraining() bool {
 	if x := c.more(); x.drainEnd == 0 {
-		x.drainEnd = c.in.written.Load()
+		x.drainEnd = c.in.WritePos()
 	}
 	return !c.pastDrainEnd()
 }
 
 func (c *connection) pastDrainEnd() bool {
 	x := c.extras.Load()
-	return x != nil && x.drainEnd != 0 && c.in.read.Load() >= x.drainEnd
+	return x != nil && x.drainEnd != 0 && c.in.ReadPos() >= x.drainEnd
 }
 
 // notify is the run that advance grants with notifying.

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/runner"
 	"github.com/netpoll/netpoll/internal/worker"
@@ -133,7 +134,7 @@ func (c *connection) advancePaused() {
 	}
 	if unattended && c.state.load()&(paused|broken|peerClosed) == paused|broken|peerClosed {
 		// If the reset followed a FIN, the input is whole, and is kept for a reader that goes on.
-		if x := c.more(); x.inputErr != nil || !c.progressing(c.in.read.Load(), limits.Stall()) {
+		if x := c.more(); x.inputErr != nil || !c.progressing(c.in.ReadPos(), limits.Stall()) {
 			c.endInput(x.outputErr)
 		}
 	}
@@ -165,7 +166,7 @@ func (c *connection) advanceOpen() (todo work) {
 }
 
 func (c *connection) hasRequest(opts *options) bool {
-	return opts.onRequest != nil && c.in.written.Load() >= c.need && c.Len() > 0 && !c.pastDrainEnd()
+	return opts.onRequest != nil && c.in.WritePos() >= c.need && c.Len() > 0 && !c.pastDrainEnd()
 }
 
 // reasonToClose is asked when the handler is neither running nor due. If the
@@ -179,8 +180,8 @@ func (c *connection) reasonToClose(opts *options) *error {
 	if c.need == never {
 		return &x.frame.err
 	}
-	if size := c.need - c.in.read.Load(); size > int64(opts.maxMessage) {
-		return newCause(tooLarge(size, opts.maxMessage))
+	if size := c.need - c.in.ReadPos(); size > int64(opts.maxMessage) {
+		return newCause(buffer.TooLarge(size, opts.maxMessage))
 	}
 	// Writes that wait for their turn are owed to a half-closed peer too.
 	if s&inputEnded != 0 && (opts.onRequest != nil || opts.onConnect != nil) && !c.writeTurn.is(turnWatched) {
@@ -193,7 +194,7 @@ func (c *connection) reasonToClose(opts *options) *error {
 	switch {
 	case inFrame && c.due(frameDeadline):
 		return newCause(Exception(ErrReadTimeout, "within a frame"))
-	case s&draining != 0 && !inFrame && (c.in.written.Load() > 0 || c.due(c.graceEnd())):
+	case s&draining != 0 && !inFrame && (c.in.WritePos() > 0 || c.due(c.graceEnd())):
 		return &ErrShutdown
 	case opts.maxIdleTime > 0 && c.due(instant(c.more().lastActive.Load()).add(opts.maxIdleTime)):
 		return &ErrMaxIdleTime

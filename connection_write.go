@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"time"
 	"unsafe"
+
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // writable says why no write can succeed, if that is so.
@@ -39,18 +41,18 @@ func (c *connection) Malloc(n int) (buf []byte, err error) {
 	if err = c.writable("when malloc"); err != nil {
 		return nil, err
 	}
-	return c.out.malloc(n)
+	return c.out.Malloc(n)
 }
 
 // MallocLen returns the number of pending bytes.
-func (c *connection) MallocLen() (length int) { return c.out.pending }
+func (c *connection) MallocLen() (length int) { return c.out.Pending() }
 
 // MallocAck keeps the first n pending bytes and drops the rest.
 func (c *connection) MallocAck(n int) (err error) {
 	if err = c.writable("when malloc ack"); err != nil {
 		return err
 	}
-	return c.out.keep(n)
+	return c.out.Keep(n)
 }
 
 // WriteBinary adds b to the pending bytes. Above [BinaryInplaceThreshold] it
@@ -59,7 +61,7 @@ func (c *connection) WriteBinary(b []byte) (n int, err error) {
 	if err = c.writable("when write binary"); err != nil {
 		return 0, err
 	}
-	c.out.write(b)
+	c.out.Write(b)
 	return len(b), nil
 }
 
@@ -72,10 +74,10 @@ func (c *connection) WriteString(s string) (n int, err error) {
 		return 0, err
 	}
 	defer c.endTurn(&c.writeTurn)
-	if c.out.pending > 0 {
-		return c.WriteBinary(readOnlyBytes(s))
+	if c.out.Pending() > 0 {
+		return c.WriteBinary(buffer.ReadOnlyBytes(s))
 	}
-	return c.writeInTurn(readOnlyBytes(s), expiry)
+	return c.writeInTurn(buffer.ReadOnlyBytes(s), expiry)
 }
 
 // WriteByte is WriteString for one byte.
@@ -90,11 +92,13 @@ type gatherer struct{ connection }
 
 func (c *connection) gatherer() *gatherer { return (*gatherer)(unsafe.Pointer(c)) }
 
-func (g *gatherer) WriteString(s string) (n int, err error) { return g.WriteBinary(readOnlyBytes(s)) }
+func (g *gatherer) WriteString(s string) (n int, err error) {
+	return g.WriteBinary(buffer.ReadOnlyBytes(s))
+}
 
 func (g *gatherer) WriteByte(b byte) (err error) {
 	if err = g.writable("when write byte"); err == nil {
-		g.out.extend(1)[0] = b
+		g.out.Extend(1)[0] = b
 	}
 	return err
 }
@@ -104,7 +108,7 @@ func (c *connection) WriteDirect(p []byte, remainCap int) (err error) {
 	if err = c.writable("when write direct"); err != nil {
 		return err
 	}
-	return c.out.insert(p, remainCap)
+	return c.out.Insert(p, remainCap)
 }
 
 // Append moves the bytes of w, a *LinkBuffer, to the end of the output, uncopied.
@@ -114,8 +118,7 @@ func (c *connection) Append(w Writer) (err error) {
 	}
 	buf, err := asLinkBuffer(w)
 	if err == nil {
-		buf.moveTo(&c.out.writeQueue)
-		c.out.appended = true
+		buf.appendTo(&c.out)
 	}
 	return err
 }
@@ -131,7 +134,7 @@ func (c *connection) Flush() (err error) {
 	}
 	if err = c.writable("when flush"); err == nil { // within the turn, so that teardown cannot miss this Flush
 		// With another request buffered, another reply is likely to follow at once.
-		more := c.state.load()&(running|connecting|holdsBack) == running|holdsBack && c.Len() > 0 && !c.out.appended
+		more := c.state.load()&(running|connecting|holdsBack) == running|holdsBack && c.Len() > 0 && !c.out.Appended()
 		if _, err = c.transmit(more, writeWait{isFlush: true}); err != nil {
 			c.keepUnsent()
 		}
@@ -158,9 +161,9 @@ func (c *connection) writeInTurn(p []byte, expiry instant) (int, error) {
 	if err := c.readyToWrite(); err != nil {
 		return 0, err
 	}
-	before := c.out.tail
+	before := c.out.Last()
 	if len(p) > 0 {
-		c.out.alias(p)
+		c.out.Alias(p)
 	}
 	left, err := c.transmit(false, writeWait{expiry: expiry})
 	if err == nil {
@@ -170,7 +173,7 @@ func (c *connection) writeInTurn(p []byte, expiry instant) (int, error) {
 		if left <= len(p) { // all that came before has gone
 			before = nil
 		}
-		c.out.abandonAfter(before)
+		c.out.AbandonAfter(before)
 	}
 	c.keepUnsent()
 	return max(len(p)-left, 0), err
@@ -223,33 +226,34 @@ func CloseWrite(c Connection) error {
 
 // transmit sends all the output. If it fails, it returns how many bytes are left.
 func (c *connection) transmit(more bool, w writeWait) (left int, err error) {
-	if c.out.committed > 0 {
+	if c.out.Kept() {
 		c.more().unsent = false // unless this fails too
 	}
-	c.out.pending, c.out.committed, c.out.appended = 0, 0, false
-	if c.out.head == nil {
+	c.out.Commit()
+	if c.out.Empty() {
 		c.push()
 	} else if !more {
 		c.forgetHeld()
 	}
 	for err == nil {
 		var n int
-		n, err = c.transport.send(c.out.head, c.out.sent, more)
+		head, offset := c.out.Front()
+		n, err = c.transport.send(head, offset, more)
 		if n > 0 {
-			c.out.discard(n)
+			c.out.Discard(n)
 			if c.countSent(n); more {
 				c.noteHeld()
 			}
 		}
 		if err != nil {
 			err = w.retry(c, err)
-		} else if c.out.head == nil {
+		} else if c.out.Empty() {
 			break
 		}
 	}
 	w.end(c)
 	if err != nil {
-		left = c.out.unsent()
+		left = c.out.Unsent()
 	}
 	return left, err
 }
@@ -261,13 +265,13 @@ func (c *connection) countSent(n int) {
 
 // keepUnsent follows a failed write, and drops the output if no retry can work.
 func (c *connection) keepUnsent() {
-	if c.out.head != nil {
+	if !c.out.Empty() {
 		c.more().unsent = true
 	}
 	if c.state.has(closed | broken) {
-		c.out.abandonAfter(nil)
+		c.out.AbandonAfter(nil)
 	}
-	c.out.commitCopy()
+	c.out.KeepCopy()
 }
 
 // stuckAfter tells a Flush that the peer holds up from one that is merely in progress.

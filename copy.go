@@ -63,7 +63,7 @@ func (c *connection) passOn(w io.Writer) (int, error) {
 	if n < len(run) && err == nil {
 		err = io.ErrShortWrite
 	}
-	c.in.consume(n)
+	c.in.Consume(n)
 	c.tidy()
 	return n, err
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/runner"
 	"github.com/netpoll/netpoll/internal/sys"
@@ -49,7 +50,7 @@ func (d *Datagram) Reply(p []byte) error {
 		limit -= 20 // IPv4 counts its own header
 	}
 	if len(p) > limit {
-		return tooLarge(int64(len(p)), limit)
+		return buffer.TooLarge(int64(len(p)), limit)
 	}
 	d.port.socket.send(sys.Message{Data: p, Peer: d.sender, Source: d.source})
 	return nil

@@ -154,9 +154,9 @@ func (c *connection) wakeAll() {
 // wait releases mu until cond is signalled, or for a moment if there is work to
 // start. Either way the caller must check its condition again.
 func (c *connection) wait(cond *sched.Cond) {
-	state, written := c.state.load(), c.in.written.Load()
+	state, written := c.state.load(), c.in.WritePos()
 	todo := c.advance()
-	if todo == 0 && state == c.state.load() && written == c.in.written.Load() {
+	if todo == 0 && state == c.state.load() && written == c.in.WritePos() {
 		cond.Wait()
 		return
 	}

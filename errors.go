@@ -7,6 +7,8 @@ import (
 	"net"
 	"os"
 	"syscall"
+
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // Sentinels for errors.Is. Calls return them wrapped in a [net.Error].
@@ -36,7 +38,7 @@ const ErrnoMask = 0xFF
 // Reasons for which netpoll closes a connection, to be matched with errors.Is
 // against [CloseCause]. Reader calls return ErrMessageTooLarge too.
 var (
-	ErrMessageTooLarge = errors.New("netpoll: message too large")
+	ErrMessageTooLarge = buffer.ErrTooLarge
 	ErrBadFrame        = errors.New("netpoll: bad frame")
 	ErrMaxIdleTime     = errors.New("netpoll: idle for longer than the max idle time")
 	ErrShutdown        = errors.New("netpoll: server shut down")
@@ -127,7 +129,3 @@ func (e *exception) Timeout() bool {
 
 // Temporary is true of timeouts, or crypto/tls would take them as final.
 func (e *exception) Temporary() bool { return e.Timeout() || e.errno.Temporary() }
-
-func tooLarge(size int64, limit int) error {
-	return fmt.Errorf("%w: needs %d bytes, and the limit is %d", ErrMessageTooLarge, size, limit)
-}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // A Framer finds where frames end. It is shared by connections, so it must keep no state.
@@ -32,7 +34,7 @@ func FrameSize(c Connection) int {
 	if core == nil || core.opts.Load().framer == nil {
 		return 0
 	}
-	return int(max(core.more().frame.end-core.in.read.Load(), 0))
+	return int(max(core.more().frame.end-core.in.ReadPos(), 0))
 }
 
 // LengthField is the [Framer] for frames that state their length in an unsigned
@@ -124,7 +126,7 @@ const never = math.MaxInt64
 // findFrame returns zero if a whole frame is buffered, and otherwise the
 // position that the input must reach before it is worth asking again.
 func (c *connection) findFrame(opts *options) (need int64) {
-	f, start := &c.more().frame.frontFrame, c.in.read.Load()
+	f, start := &c.more().frame.frontFrame, c.in.ReadPos()
 	if f.end <= start {
 		if f.start != start {
 			*f = frontFrame{start: start}
@@ -135,15 +137,15 @@ func (c *connection) findFrame(opts *options) (need int64) {
 	}
 	if need = f.end; need <= start {
 		need = start + int64(f.scanned) + 1
-	} else if need <= c.in.written.Load() {
+	} else if need <= c.in.WritePos() {
 		if f.deadline != 0 {
 			f.deadline = 0
 			c.mu.Lock()
-			c.expectLike(int(need - start))
+			c.in.ExpectLike(int(need - start))
 			c.mu.Unlock()
 		}
 		return 0
-	} else if size := int(need - start); size > readSize {
+	} else if size := int(need - start); size > buffer.ReadSize {
 		c.mu.Lock()
 		need = start + int64(c.reserve(size))
 		c.mu.Unlock()
@@ -157,9 +159,9 @@ func (c *connection) findFrame(opts *options) (need int64) {
 }
 
 func (c *connection) measureFrame(f *frontFrame, opts *options) error {
-	for f.scanned < len(c.in.window) || c.in.lookFurther() {
-		data := c.in.window
-		size, err := opts.framer.FrameSize(data[:len(data):len(data)], f.scanned)
+	for f.scanned < len(c.in.Window()) || c.in.LookFurther() {
+		data := c.in.Window()
+		size, err := opts.framer.FrameSize(data, f.scanned)
 		switch {
 		case errors.Is(err, ErrMessageTooLarge):
 			return err
@@ -168,7 +170,7 @@ func (c *connection) measureFrame(f *frontFrame, opts *options) error {
 		case size < 0:
 			return fmt.Errorf("%w: size %d", ErrBadFrame, size)
 		case size > opts.maxMessage:
-			return tooLarge(int64(size), opts.maxMessage)
+			return buffer.TooLarge(int64(size), opts.maxMessage)
 		case size > 0:
 			f.end = f.start + int64(size)
 			return nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/race"
 )
 
@@ -11,9 +12,11 @@ import (
 // writes. It is a tuning hint: set it before any buffer is in use.
 var LinkBufferCap = 4096
 
+func init() { buffer.BlockSize = &LinkBufferCap }
+
 // BinaryInplaceThreshold is the longest input that WriteBinary and WriteString
 // copy. They alias anything longer.
-const BinaryInplaceThreshold = 4096
+const BinaryInplaceThreshold = buffer.MaxCopy
 
 var (
 	errNoDelimiter = errors.New("netpoll: link buffer does not hold the delimiter")
@@ -31,10 +34,7 @@ type LinkBuffer struct {
 	// synchronisation, and count on this lock. Connections have none.
 	mu race.Mutex
 
-	// Both ends share one chain. The block in which the readable bytes stop is
-	// out.head, so the reader must leave it in place while there is a writer.
-	in  readQueue
-	out writeQueue
+	pipe buffer.Pipe
 }
 
 // UnsafeLinkBuffer is another name for [LinkBuffer].
@@ -48,38 +48,30 @@ var _ ReadWriter = (*LinkBuffer)(nil)
 // NewLinkBuffer returns an empty buffer. A size, if given, is how many bytes
 // the caller expects to write; nothing is allocated until the first of them.
 func NewLinkBuffer(size ...int) *LinkBuffer {
-	hint := LinkBufferCap / writeGrowth // many buffers hold one short message each
-	if len(size) > 0 && size[0] > 0 {
-		hint = size[0]
-	}
 	b := new(LinkBuffer)
-	b.out.sizeHint = int32(min(hint, maxSizeHint))
+	if len(size) > 0 && size[0] > 0 {
+		b.pipe.Expect(size[0])
+	} else {
+		b.pipe.ExpectLittle() // many buffers hold one short message each
+	}
 	return b
 }
 
-// newSlice returns a buffer that reads the next n bytes of q, which it consumes.
-func newSlice(q *readQueue, n int) *LinkBuffer {
+// newSlice returns a read-only buffer that holds the next n bytes of q, which it consumes.
+func newSlice(q *buffer.Reader, n int) *LinkBuffer {
 	b := new(LinkBuffer)
-	b.out.readOnly = true
-	if n > 0 {
-		first, last := q.cut(n)
-		for v := first; v != last; v = v.Next {
-			v.SealUnseen()
-		}
-		b.in.window, b.in.front, b.in.current, b.in.offset = first.Bytes(), first, first, first.Len
-		b.in.written.Store(int64(n))
-	}
+	b.pipe.InitSlice(q, n)
 	return b
 }
 
 // Len returns the number of readable bytes.
-func (b *LinkBuffer) Len() (length int) { return b.in.len() }
+func (b *LinkBuffer) Len() (length int) { return b.pipe.Len() }
 
 // IsEmpty reports whether Len is zero.
 func (b *LinkBuffer) IsEmpty() (ok bool) { return b.Len() == 0 }
 
 func (b *LinkBuffer) require(n int) error {
-	if b.in.holds(n) {
+	if b.pipe.Holds(n) {
 		return nil
 	}
 	return fmt.Errorf("netpoll: link buffer holds %d bytes, not enough for %d", b.Len(), n)
@@ -88,11 +80,11 @@ func (b *LinkBuffer) require(n int) error {
 // Next consumes n bytes and lends them until Release, Slice or Close.
 func (b *LinkBuffer) Next(n int) (p []byte, err error) {
 	b.mu.Lock()
-	if b.in.inWindow(n) {
-		p = b.in.lend(n)
-		b.in.consume(n)
+	if b.pipe.InWindow(n) {
+		p = b.pipe.Lend(n)
+		b.pipe.Consume(n)
 	} else if err = b.require(n); err == nil {
-		p = b.in.next(n)
+		p = b.pipe.Next(n)
 	}
 	b.mu.Unlock()
 	return p, err
@@ -101,10 +93,10 @@ func (b *LinkBuffer) Next(n int) (p []byte, err error) {
 // Peek is Next without consuming.
 func (b *LinkBuffer) Peek(n int) (p []byte, err error) {
 	b.mu.Lock()
-	if b.in.inWindow(n) {
-		p = b.in.lend(n)
+	if b.pipe.InWindow(n) {
+		p = b.pipe.Lend(n)
 	} else if err = b.require(n); err == nil {
-		p = b.in.peek(n)
+		p = b.pipe.Peek(n)
 	}
 	b.mu.Unlock()
 	return p, err
@@ -113,10 +105,10 @@ func (b *LinkBuffer) Peek(n int) (p []byte, err error) {
 // Skip consumes n bytes.
 func (b *LinkBuffer) Skip(n int) (err error) {
 	b.mu.Lock()
-	if b.in.inWindow(n) {
-		b.in.consume(n)
+	if b.pipe.InWindow(n) {
+		b.pipe.Consume(n)
 	} else if err = b.require(n); err == nil {
-		b.in.skip(n, nil)
+		b.pipe.Skip(n, nil)
 	}
 	b.mu.Unlock()
 	return err
@@ -125,8 +117,8 @@ func (b *LinkBuffer) Skip(n int) (err error) {
 // Until is Next up to and including delim. Without one it consumes nothing.
 func (b *LinkBuffer) Until(delim byte) (line []byte, err error) {
 	b.mu.Lock()
-	if n, found := b.in.find(delim, 0); found {
-		line = b.in.next(n)
+	if n, found := b.pipe.Find(delim, 0); found {
+		line = b.pipe.Next(n)
 	} else {
 		err = errNoDelimiter
 	}
@@ -137,14 +129,14 @@ func (b *LinkBuffer) Until(delim byte) (line []byte, err error) {
 // ReadString consumes n bytes and returns a copy of them.
 func (b *LinkBuffer) ReadString(n int) (s string, err error) {
 	p, err := b.ReadBinary(n)
-	return ownedString(p), err
+	return buffer.OwnedString(p), err
 }
 
 // ReadBinary consumes n bytes and returns a copy of them.
 func (b *LinkBuffer) ReadBinary(n int) (p []byte, err error) {
 	b.mu.Lock()
 	if err = b.require(n); err == nil {
-		p = b.in.clone(n)
+		p = b.pipe.Clone(n)
 	}
 	b.mu.Unlock()
 	return p, err
@@ -153,8 +145,8 @@ func (b *LinkBuffer) ReadBinary(n int) (p []byte, err error) {
 // ReadByte consumes one byte.
 func (b *LinkBuffer) ReadByte() (c byte, err error) {
 	b.mu.Lock()
-	if b.in.holds(1) {
-		c = b.in.nextByte()
+	if b.pipe.Holds(1) {
+		c = b.pipe.NextByte()
 	} else {
 		err = b.require(1)
 	}
@@ -167,8 +159,8 @@ func (b *LinkBuffer) ReadByte() (c byte, err error) {
 func (b *LinkBuffer) Slice(n int) (r Reader, err error) {
 	b.mu.Lock()
 	if err = b.require(n); err == nil {
-		r = newSlice(&b.in, n)
-		b.release()
+		r = newSlice(&b.pipe.Reader, n)
+		b.pipe.Release()
 	}
 	b.mu.Unlock()
 	return r, err
@@ -177,29 +169,9 @@ func (b *LinkBuffer) Slice(n int) (r Reader, err error) {
 // Release ends the loan of every slice handed out, and frees the consumed bytes.
 func (b *LinkBuffer) Release() (err error) {
 	b.mu.Lock()
-	b.release()
+	b.pipe.Release()
 	b.mu.Unlock()
 	return nil
-}
-
-func (b *LinkBuffer) release() {
-	switch {
-	case !b.out.readOnly: // the last block is the writer's
-	case b.Len() == 0:
-		b.in.dropChain()
-	case b.in.sparse():
-		b.in.relocate(0)
-	}
-	b.in.endLoans()
-}
-
-// compact lets go of a large block that holds only a few unread bytes. Nothing
-// may be pending, and no other goroutine may be writing.
-func (b *LinkBuffer) compact() {
-	if b.Len() > 0 && b.in.sparse() {
-		last := b.in.relocate(0)
-		b.out = writeQueue{head: last, tail: last, committed: last.Len}
-	}
 }
 
 // Bytes lends all the readable bytes without consuming them.
@@ -212,7 +184,7 @@ func (b *LinkBuffer) Bytes() []byte {
 // them. It stores at most len(p) chunks in p, or returns them all if p is empty.
 func (b *LinkBuffer) GetBytes(p [][]byte) (vs [][]byte) {
 	b.mu.Lock()
-	vs = b.in.chunks(p[:0], len(p))
+	vs = b.pipe.Chunks(p[:0], len(p))
 	b.mu.Unlock()
 	return vs
 }
@@ -220,7 +192,7 @@ func (b *LinkBuffer) GetBytes(p [][]byte) (vs [][]byte) {
 // Malloc adds n pending bytes and returns them, zeroed, to be filled before Flush.
 func (b *LinkBuffer) Malloc(n int) (buf []byte, err error) {
 	b.mu.Lock()
-	buf, err = b.out.malloc(n)
+	buf, err = b.pipe.Malloc(n)
 	b.mu.Unlock()
 	return buf, err
 }
@@ -228,7 +200,7 @@ func (b *LinkBuffer) Malloc(n int) (buf []byte, err error) {
 // MallocLen returns the number of pending bytes.
 func (b *LinkBuffer) MallocLen() (length int) {
 	b.mu.Lock()
-	length = b.out.pending
+	length = b.pipe.Pending()
 	b.mu.Unlock()
 	return length
 }
@@ -236,7 +208,7 @@ func (b *LinkBuffer) MallocLen() (length int) {
 // MallocAck keeps the first n pending bytes and drops the rest.
 func (b *LinkBuffer) MallocAck(n int) (err error) {
 	b.mu.Lock()
-	err = b.out.keep(n)
+	err = b.pipe.Keep(n)
 	b.mu.Unlock()
 	return err
 }
@@ -245,7 +217,7 @@ func (b *LinkBuffer) MallocAck(n int) (err error) {
 // aliases p, which must then stay unchanged until it is read and released.
 func (b *LinkBuffer) WriteBinary(p []byte) (n int, err error) {
 	b.mu.Lock()
-	b.out.write(p)
+	b.pipe.Write(p)
 	b.mu.Unlock()
 	return len(p), nil
 }
@@ -254,18 +226,20 @@ func (b *LinkBuffer) WriteBinary(p []byte) (n int, err error) {
 func (b *LinkBuffer) writeCopy(p []byte) {
 	b.mu.Lock()
 	if len(p) > 0 {
-		copy(b.out.extend(len(p)), p)
+		copy(b.pipe.Extend(len(p)), p)
 	}
 	b.mu.Unlock()
 }
 
 // WriteString is WriteBinary for a string.
-func (b *LinkBuffer) WriteString(s string) (n int, err error) { return b.WriteBinary(readOnlyBytes(s)) }
+func (b *LinkBuffer) WriteString(s string) (n int, err error) {
+	return b.WriteBinary(buffer.ReadOnlyBytes(s))
+}
 
 // WriteByte adds one pending byte.
 func (b *LinkBuffer) WriteByte(c byte) (err error) {
 	b.mu.Lock()
-	b.out.extend(1)[0] = c
+	b.pipe.Extend(1)[0] = c
 	b.mu.Unlock()
 	return nil
 }
@@ -273,7 +247,7 @@ func (b *LinkBuffer) WriteByte(c byte) (err error) {
 // WriteDirect inserts p, aliased, before the last remainCap pending bytes.
 func (b *LinkBuffer) WriteDirect(p []byte, remainCap int) (err error) {
 	b.mu.Lock()
-	err = b.out.insert(p, remainCap)
+	err = b.pipe.Insert(p, remainCap)
 	b.mu.Unlock()
 	return err
 }
@@ -293,9 +267,13 @@ func (b *LinkBuffer) WriteBuffer(buf *LinkBuffer) (err error) {
 	if buf == b {
 		return errors.New("netpoll: a link buffer cannot be appended to itself")
 	}
-	b.mu.Lock()
-	buf.moveTo(&b.out)
-	b.mu.Unlock()
+	if buf != nil {
+		b.mu.Lock()
+		buf.mu.Lock()
+		buf.pipe.MoveTo(&b.pipe.Writer)
+		buf.mu.Unlock()
+		b.mu.Unlock()
+	}
 	return nil
 }
 
@@ -307,58 +285,22 @@ func asLinkBuffer(w Writer) (*LinkBuffer, error) {
 	return buf, nil
 }
 
-// moveTo empties b, which may be nil, into dst.
-func (b *LinkBuffer) moveTo(dst *writeQueue) {
+// appendTo empties b, which may be nil, into a connection's output.
+func (b *LinkBuffer) appendTo(out *buffer.Output) {
 	if b == nil {
+		out.Append(nil)
 		return
 	}
 	b.mu.Lock()
-	head, tail, pending := b.out.head, b.out.tail, b.out.pending
-	if b.out.committed > 0 { // head is the reader's too
-		shared := head
-		if head = shared.Next; shared.Len > b.out.committed {
-			head = shared.View(shared.Bytes()[b.out.committed:])
-			head.Next = shared.Next
-		}
-		if tail == shared {
-			tail = head
-		}
-		shared.Next = nil
-	}
-	b.out = writeQueue{}
-	if n := b.Len(); n > 0 {
-		first, last := b.in.cut(n)
-		for v := first; v != nil; v = v.Next {
-			v.Uncounted = true
-		}
-		dst.link(first, last, 0)
-	}
-	b.in.dropChain()
-	if head != nil {
-		dst.link(head, tail, pending)
-	}
+	out.Append(&b.pipe)
 	b.mu.Unlock()
 }
 
 // Flush makes the pending bytes readable.
 func (b *LinkBuffer) Flush() (err error) {
 	b.mu.Lock()
-	if out := &b.out; out.readOnly && out.head != nil {
+	if !b.pipe.Flush() {
 		err = errReadOnly
-	} else if out.head != nil {
-		if out.committed == 0 {
-			b.in.first = out.head
-		}
-		added := out.tail.Len - out.committed
-		for seen := out.committed > 0; out.head != out.tail; out.head, seen = out.head.Next, false {
-			if added += out.head.Len; seen {
-				out.head.Seal()
-			} else {
-				out.head.SealUnseen()
-			}
-		}
-		out.committed, out.pending = out.tail.Len, 0
-		b.in.written.Add(int64(added))
 	}
 	b.mu.Unlock()
 	return err
@@ -367,11 +309,7 @@ func (b *LinkBuffer) Flush() (err error) {
 // Close frees everything, slices on loan included, and leaves the buffer empty.
 func (b *LinkBuffer) Close() (err error) {
 	b.mu.Lock()
-	b.out.truncate(0)
-	b.out = writeQueue{}
-	b.in.skip(b.Len(), nil)
-	b.in.dropChain()
-	b.in.endLoans()
+	b.pipe.Reset()
 	b.mu.Unlock()
 	return nil
 }

@@ -86,7 +86,7 @@ func interruptible(ask func() *addresses, conn net.Conn, stop <-chan struct{}) f
 // knownAddresses is for the library's own errors and logs, which must not wait
 // for a peer. It leaves out those of a wrapper that has yet to give any input.
 func (c *connection) knownAddresses() *addresses {
-	if s, ok := c.transport.(*stream); ok && s.socket() == nil && c.in.written.Load() == 0 {
+	if s, ok := c.transport.(*stream); ok && s.socket() == nil && c.in.WritePos() == 0 {
 		return new(addresses)
 	}
 	return c.transport.addresses()

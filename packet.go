@@ -1,9 +1,8 @@
 package netpoll
 
 import (
-	"math"
-
 	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // On a packet socket the input is still one run of bytes, which is what Reader
@@ -16,62 +15,10 @@ type messageSource interface {
 	recvMessage() (*block.Block, error)
 }
 
-// A messageQueue lists the messages that have not been read to their end. It is
-// guarded by the connection's lock.
+// A messageQueue is guarded by the connection's lock.
 type messageQueue struct {
-	// sizes[head:] are the messages. A negative entry counts a run of empty ones,
-	// so that the read limit, which is in bytes, bounds the list too.
-	sizes     []int32
-	head      int
-	start     int64 // where in the stream the first of them begins
-	emptyErr  error
-	tookEmpty bool // since the handler was last found to have consumed nothing
-}
-
-func (q *messageQueue) add(size int) {
-	switch last := len(q.sizes) - 1; {
-	case size > 0:
-		q.sizes = append(q.sizes, int32(size))
-	case last >= q.head && q.sizes[last] < 0 && q.sizes[last] > math.MinInt32:
-		q.sizes[last]--
-	default:
-		q.sizes = append(q.sizes, -1)
-	}
-}
-
-// trim forgets the messages that lie before a position in the stream.
-func (q *messageQueue) trim(position int64) {
-	for ; q.head < len(q.sizes) && q.start < position; q.head++ {
-		end := q.start + int64(max(q.sizes[q.head], 0))
-		if end > position {
-			break
-		}
-		q.start = end
-	}
-	if live := q.sizes[q.head:]; len(live) <= q.head {
-		const small = 256
-		if q.sizes = q.sizes[:0]; cap(q.sizes) > max(small, 4*len(live)) {
-			q.sizes = nil
-		}
-		q.sizes, q.head = append(q.sizes, live...), 0
-	}
-}
-
-// next returns how much of the message at position is unread. It removes an empty
-// message, which leaves no trace in the position.
-func (q *messageQueue) next(position int64) (size int, ok bool) {
-	if q.trim(position); q.head == len(q.sizes) {
-		return 0, false
-	}
-	first := &q.sizes[q.head]
-	if *first > 0 {
-		return int(q.start + int64(*first) - position), true
-	}
-	q.tookEmpty = true
-	if *first++; *first == 0 {
-		q.head++
-	}
-	return 0, true
+	buffer.Messages
+	emptyErr error // what Read gives for an empty message
 }
 
 // keepsMessages is false under TLS, which makes a stream of any socket.
@@ -97,15 +44,12 @@ func (c *connection) receiveMessage() (int, error) {
 	case c.state.has(closed):
 		c.more().discarded += n
 	case n == 0:
-		q.add(0)
+		q.Add(0)
 		q.emptyErr, err = err, nil
 		c.more().readable.Broadcast()
-	case c.tail != nil && n <= len(c.tail.Spare()):
-		q.add(n)
-		c.storeCopy(b.Bytes())
 	default:
-		q.add(n)
-		c.store(b)
+		q.Add(n)
+		c.in.Add(b)
 		return n, err
 	}
 	b.Release()
@@ -121,7 +65,7 @@ func (c *connection) awaitMessage(expires instant) (size int, err error) {
 	c.mu.Lock()
 	q, found := c.messages(), false
 	for x.wanted = 1; err == nil; err = c.waitForInput(expiry) {
-		if size, found = q.next(c.in.read.Load()); found {
+		if size, found = q.Next(c.in.ReadPos()); found {
 			break
 		}
 	}
@@ -142,7 +86,7 @@ func (c *connection) readMessage(p []byte, expiry instant) (int, error) {
 	if s, ok := c.transport.(*stream); c.state.has(handshaking) || (ok && s.socket() == nil) {
 		size = n
 	}
-	c.in.skip(size, p[:n])
+	c.in.Skip(size, p[:n])
 	c.tidy()
 	return n, err
 }
@@ -151,8 +95,7 @@ func (c *connection) readMessage(p []byte, expiry instant) (int, error) {
 func (c *connection) tookEmptyMessage() (took bool) {
 	if c.keepsMessages() {
 		c.mu.Lock()
-		q := c.messages()
-		took, q.tookEmpty = q.tookEmpty, false
+		took = c.messages().TookEmpty()
 		c.mu.Unlock()
 	}
 	return took
@@ -162,18 +105,15 @@ func (c *connection) tookEmptyMessage() (took bool) {
 // or else as much as lies in one piece. Some input must be buffered.
 func (c *connection) nextRun() []byte {
 	if !c.keepsMessages() {
-		return c.in.run(c.Len())
+		return c.in.Run(c.Len())
 	}
 	size := 0
 	c.mu.Lock()
 	for ok := true; ok && size == 0; {
-		size, ok = c.messages().next(c.in.read.Load())
+		size, ok = c.messages().Next(c.in.ReadPos())
 	}
 	c.mu.Unlock()
-	if size > len(c.in.window) {
-		c.in.widen(size)
-	}
-	return c.in.run(size)
+	return c.in.Joined(size)
 }
 
 func (s *stream) recvMessage() (*block.Block, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/sched"
 )
@@ -67,7 +68,7 @@ func (l *pollLoop) run() {
 		l.turns.AwaitEvents(lone)
 		l.findWatchers()
 		received := l.deliver()
-		lone = len(l.events) == 1 && l.events[0].token == previous && received > 0 && received <= smallRead
+		lone = len(l.events) == 1 && l.events[0].token == previous && received > 0 && received <= buffer.SmallRead
 		previous = l.events[0].token
 	}
 }

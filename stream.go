@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/sys"
 )
 
@@ -90,7 +91,7 @@ func (s *stream) readAll(c *connection) {
 		}
 		size := smallest
 		if n == len(buf.Buf) { // more is likely to follow
-			size = max(size, readSize)
+			size = max(size, buffer.ReadSize)
 		}
 		if size != len(buf.Buf) {
 			buf.Release()

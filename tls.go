@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/buffer"
 )
 
 // WithTLS secures connections with crypto/tls. The handshake comes before
@@ -80,10 +81,8 @@ func handshake(ctx context.Context, c *connection, config *tls.Config) error {
 
 	c.mu.Lock()
 	defer c.unlock()
-	t.wire.early = c.in.clone(c.Len())
-	c.dropInputChain()
-	c.in.read.Store(0) // positions count plain text
-	c.in.written.Store(0)
+	t.wire.early = c.in.Clone(c.Len())
+	c.in.Restart() // positions count plain text
 	t.transport, t.wire.inner, c.transport = c.transport, c.transport, t
 	c.state.clear(handshaking | inputEnded) // an end will be met again, through TLS
 	c.state.set(secured)
@@ -145,7 +144,7 @@ func (t *tlsTransport) send(head *block.Block, offset int, more bool) (int, erro
 		return 0, err
 	}
 	plain := head.Bytes()[offset:]
-	if head.Next != nil && len(plain) < smallRead { // or each small block would be a record
+	if head.Next != nil && len(plain) < buffer.SmallRead { // or each small block would be a record
 		all := gather(head, offset, sealSize)
 		defer all.Release()
 		plain = all.Bytes()
@@ -188,7 +187,7 @@ func (t *tlsTransport) undelivered(beforeReset bool) undelivered {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	out := t.transport.undelivered(beforeReset)
-	out.ours += w.backlog.unsent()
+	out.ours += w.backlog.Unsent()
 	inKernel := max(w.trailer-out.ours, 0)
 	out.ours, out.kernels = max(out.ours-w.trailer, 0), max(out.kernels-inKernel, 0)
 	return out
@@ -212,7 +211,7 @@ type wire struct {
 	dry   bool   // inner has no more for now
 
 	mu       sync.Mutex
-	backlog  sendQueue
+	backlog  buffer.Output
 	ending   bool // no more data will be written
 	trailer  int  // how much has been written since: close_notify
 	shutNext bool // inner's output is to end after the backlog
@@ -251,13 +250,13 @@ func (w *wire) Write(p []byte) (int, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.backlog.pending > maxBacklog {
+	if w.backlog.Pending() > maxBacklog {
 		return 0, errors.New("netpoll: the peer does not read its TLS records")
 	}
 	if w.ending {
 		w.trailer += len(p)
 	}
-	return copy(w.backlog.extend(len(p)), p), nil
+	return copy(w.backlog.Extend(len(p)), p), nil
 }
 
 // Close is how crypto/tls cancels a handshake.
@@ -274,18 +273,18 @@ func (w *wire) flush(more bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for w.err == nil {
-		n, err := w.inner.send(w.backlog.head, w.backlog.sent, more)
-		w.backlog.discard(n)
-		w.backlog.pending -= n
+		head, offset := w.backlog.Front()
+		n, err := w.inner.send(head, offset, more)
+		w.backlog.Discard(n)
 		switch {
 		case mustWait(err):
 			return err
 		case err != nil:
 			w.err = err
-		case w.backlog.head == nil && w.shutNext:
+		case w.backlog.Empty() && w.shutNext:
 			w.shutNext = false
 			_ = w.inner.closeWrite() // close_notify has marked the end already
-		case w.backlog.head == nil:
+		case w.backlog.Empty():
 			return nil
 		}
 	}

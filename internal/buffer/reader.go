@@ -1,23 +1,22 @@
-package netpoll
+package buffer
 
 import (
 	"bytes"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/bytedance/gopkg/lang/dirtmake"
 
 	"github.com/netpoll/netpoll/internal/block"
 )
 
-// A readQueue is the reading end of a chain of blocks, in a LinkBuffer or a
+// A Reader is the reading end of a chain of blocks, in a LinkBuffer or a
 // connection. It takes no lock. The producer fills blocks, seals each one that
 // it links past, and then publishes the bytes by adding to written; the reader
 // looks at nothing beyond that count.
 //
 // A block that the reader leaves is released at once, unless part of it is on
 // loan. Methods that take a length require that many bytes to be there.
-type readQueue struct {
+type Reader struct {
 	written, read atomic.Int64 // positions in the stream
 
 	// first is where the producer puts a chain's first block.
@@ -33,61 +32,68 @@ type readQueue struct {
 	loans   *block.Block // blocks left behind that await endLoans
 }
 
-func (q *readQueue) len() int {
+// ReadPos returns how many bytes have ever been consumed. Any goroutine may call it.
+func (q *Reader) ReadPos() int64 { return q.read.Load() }
+
+// WritePos returns how many bytes have ever been published. Any goroutine may call it.
+func (q *Reader) WritePos() int64 { return q.written.Load() }
+
+// Len returns the number of unread bytes. Any goroutine may call it.
+func (q *Reader) Len() int {
 	read := q.read.Load() // first, so that a third goroutine never sees less than zero
 	return int(q.written.Load() - read)
 }
 
-func (q *readQueue) holds(n int) bool { return n <= len(q.window) || n <= q.len() }
+func (q *Reader) Holds(n int) bool { return n <= len(q.window) || n <= q.Len() }
 
-// inWindow is the quick way to learn that n is positive and can be lent as it lies.
-func (q *readQueue) inWindow(n int) bool { return uint(n-1) < uint(len(q.window)) }
+// InWindow is the quick way to learn that n is positive and can be lent as it lies.
+func (q *Reader) InWindow(n int) bool { return uint(n-1) < uint(len(q.window)) }
 
-// lend requires inWindow(n).
-func (q *readQueue) lend(n int) []byte {
+// Lend requires inWindow(n).
+func (q *Reader) Lend(n int) []byte {
 	q.front.Lent = true
 	return q.window[:n:n]
 }
 
-// consume requires the window to hold n bytes.
-func (q *readQueue) consume(n int) {
+// Consume requires the window to hold n bytes.
+func (q *Reader) Consume(n int) {
 	q.window = q.window[n:]
 	q.read.Add(int64(n))
 }
 
-func (q *readQueue) peek(n int) []byte {
+func (q *Reader) Peek(n int) []byte {
 	if n <= 0 {
 		return nil
 	}
 	if n > len(q.window) {
 		q.widen(n)
 	}
-	return q.lend(n)
+	return q.Lend(n)
 }
 
-func (q *readQueue) next(n int) []byte {
-	p := q.peek(n)
-	q.consume(len(p))
+func (q *Reader) Next(n int) []byte {
+	p := q.Peek(n)
+	q.Consume(len(p))
 	return p
 }
 
-func (q *readQueue) nextByte() byte {
+func (q *Reader) NextByte() byte {
 	if len(q.window) == 0 {
 		q.widen(1)
 	}
 	c := q.window[0]
-	q.consume(1)
+	q.Consume(1)
 	return c
 }
 
-// skip consumes n bytes, and copies them to dst as far as that has room.
-func (q *readQueue) skip(n int, dst []byte) {
+// Skip consumes n bytes, and copies them to dst as far as that has room.
+func (q *Reader) Skip(n int, dst []byte) {
 	if n <= 0 {
 		return
 	}
-	if run := q.run(n); len(run) == n {
+	if run := q.Run(n); len(run) == n {
 		copy(dst, run)
-		q.consume(n)
+		q.Consume(n)
 		return
 	}
 	q.pass(n, dst)
@@ -95,7 +101,7 @@ func (q *readQueue) skip(n int, dst []byte) {
 }
 
 // pass is skip for at least the whole window, but leaves the count to the caller.
-func (q *readQueue) pass(n int, dst []byte) {
+func (q *Reader) pass(n int, dst []byte) {
 	dst = dst[copy(dst, q.window):]
 	left := n - len(q.window)
 	q.dropJoined()
@@ -107,12 +113,12 @@ func (q *readQueue) pass(n int, dst []byte) {
 }
 
 // dense is the quick way to learn that the queue is neither empty nor sparse.
-func (q *readQueue) dense() bool {
+func (q *Reader) dense() bool {
 	return len(q.window) > 0 && q.front == q.current && len(q.window) >= q.front.Size()/block.MaxWaste
 }
 
 // sparse reports whether a large block is being kept for a few unread bytes, or none.
-func (q *readQueue) sparse() bool {
+func (q *Reader) sparse() bool {
 	const small = 8 << 10 // not worth a copy to be rid of
 	b := q.current
 	if b == nil {
@@ -121,14 +127,14 @@ func (q *readQueue) sparse() bool {
 	if q.front.Size() > b.Size() {
 		b = q.front
 	}
-	return b.Size() > small && b.Dwarfs(len(q.window)) && b.Dwarfs(q.len())
+	return b.Size() > small && b.Dwarfs(len(q.window)) && b.Dwarfs(q.Len())
 }
 
 // relocate copies the unread bytes, of which there must be some, to a block with
 // room for size. That block is then the whole chain, and slices on loan stay
 // intact. The producer must be stopped, and must go on from that block.
-func (q *readQueue) relocate(size int) *block.Block {
-	n := q.len()
+func (q *Reader) relocate(size int) *block.Block {
+	n := q.Len()
 	b := block.Get(max(size, n))
 	q.pass(n, b.Buf)
 	q.dropChain()
@@ -137,33 +143,33 @@ func (q *readQueue) relocate(size int) *block.Block {
 	return b
 }
 
-// clone consumes n bytes into memory that the caller owns.
-func (q *readQueue) clone(n int) []byte {
+// Clone consumes n bytes into memory that the caller owns.
+func (q *Reader) Clone(n int) []byte {
 	if n <= 0 {
 		return nil
 	}
 	p := dirtmake.Bytes(n, n)
-	q.skip(n, p)
+	q.Skip(n, p)
 	return p
 }
 
 // cut consumes n > 0 bytes into a chain of their own, which shares their memory
 // unless they are a small part of it.
-func (q *readQueue) cut(n int) (first, last *block.Block) {
+func (q *Reader) cut(n int) (first, last *block.Block) {
 	for link := &first; n > 0; link = &last.Next {
-		run := q.run(n)
+		run := q.Run(n)
 		last = q.front.Part(run)
 		*link = last
-		q.consume(len(run))
+		q.Consume(len(run))
 		n -= len(run)
 	}
 	return first, last
 }
 
-// find returns the length up to and including delim, looking past the first
+// Find returns the length up to and including delim, looking past the first
 // scanned bytes. If there is no delim, it returns how far it has looked.
-func (q *readQueue) find(delim byte, scanned int) (n int, found bool) {
-	for scanned < len(q.window) || q.lookFurther() {
+func (q *Reader) Find(delim byte, scanned int) (n int, found bool) {
+	for scanned < len(q.window) || q.LookFurther() {
 		if i := bytes.IndexByte(q.window[scanned:], delim); i >= 0 {
 			return scanned + i + 1, true
 		}
@@ -172,15 +178,15 @@ func (q *readQueue) find(delim byte, scanned int) (n int, found bool) {
 	return scanned, false
 }
 
-// lineLength is find for a queue that fill(n) extends to n bytes.
-func (q *readQueue) lineLength(delim byte, limit int, fill func(n int) error) (int, error) {
+// LineLength is find for a queue that fill(n) extends to n bytes.
+func (q *Reader) LineLength(delim byte, limit int, fill func(n int) error) (int, error) {
 	for n := 0; ; {
 		var found bool
-		if n, found = q.find(delim, n); found && n <= limit {
+		if n, found = q.Find(delim, n); found && n <= limit {
 			return n, nil
 		}
 		if n >= limit {
-			return 0, tooLarge(int64(max(n, limit+1)), limit)
+			return 0, TooLarge(int64(max(n, limit+1)), limit)
 		}
 		if err := fill(n + 1); err != nil {
 			return 0, err
@@ -188,10 +194,10 @@ func (q *readQueue) lineLength(delim byte, limit int, fill func(n int) error) (i
 	}
 }
 
-// lookFurther widens the window for a search, and reports whether it could.
+// LookFurther widens the window for a search, and reports whether it could.
 // Growing by a factor keeps the copying in proportion to what is searched.
-func (q *readQueue) lookFurther() bool {
-	have, unread := len(q.window), q.len()
+func (q *Reader) LookFurther() bool {
+	have, unread := len(q.window), q.Len()
 	switch have {
 	case unread:
 		return false
@@ -203,14 +209,14 @@ func (q *readQueue) lookFurther() bool {
 	return true
 }
 
-// chunks appends views of the unread bytes to dst: limit of them, or all if it is zero.
-func (q *readQueue) chunks(dst [][]byte, limit int) [][]byte {
-	left := q.len()
+// Chunks appends views of the unread bytes to dst: limit of them, or all if it is zero.
+func (q *Reader) Chunks(dst [][]byte, limit int) [][]byte {
+	left := q.Len()
 	if left == 0 {
 		return dst
 	}
-	left -= len(q.run(left))
-	dst = append(dst, q.peek(len(q.window)))
+	left -= len(q.Run(left))
+	dst = append(dst, q.Peek(len(q.window)))
 	for b, offset := q.current, q.offset; left > 0 && len(dst) != limit; offset = 0 {
 		if run := published(b, offset, left); len(run) > 0 {
 			b.Lent = true
@@ -224,8 +230,8 @@ func (q *readQueue) chunks(dst [][]byte, limit int) [][]byte {
 	return dst
 }
 
-// run returns between one and n of the first unread bytes, without copying any.
-func (q *readQueue) run(n int) []byte {
+// Run returns between one and n of the first unread bytes, without copying any.
+func (q *Reader) Run(n int) []byte {
 	if len(q.window) == 0 {
 		q.widen(1)
 	}
@@ -233,16 +239,29 @@ func (q *readQueue) run(n int) []byte {
 	return q.window[:n:n]
 }
 
+// Joined returns the first n > 0 unread bytes in one piece, copying them together
+// if need be. They are neither lent nor consumed.
+func (q *Reader) Joined(n int) []byte {
+	if n > len(q.window) {
+		q.widen(n)
+	}
+	return q.window[:n:n]
+}
+
+// Window returns the unread bytes that are at hand in one piece, which may be
+// none. They are neither lent nor consumed.
+func (q *Reader) Window() []byte { return q.window[:len(q.window):len(q.window)] }
+
 // widen makes the window at least n bytes long. It never overwrites a byte that
 // was in the window, so earlier loans stay intact.
-func (q *readQueue) widen(n int) {
+func (q *Reader) widen(n int) {
 	if len(q.window) == 0 {
 		q.dropJoined()
 	}
 	size := n
 	if q.front == q.current {
 		q.offset -= len(q.window)
-		q.window = q.take(q.len())
+		q.window = q.take(q.Len())
 		if q.front = q.current; len(q.window) >= n {
 			return
 		}
@@ -261,7 +280,7 @@ func (q *readQueue) widen(n int) {
 }
 
 // take steps over the next run of the chain, of at most n published bytes.
-func (q *readQueue) take(n int) []byte {
+func (q *Reader) take(n int) []byte {
 	if q.current == nil {
 		q.current, q.first, q.offset = q.first, nil, 0
 	}
@@ -284,14 +303,14 @@ func published(b *block.Block, offset, n int) []byte {
 	return b.Buf[offset : offset+n]
 }
 
-func (q *readQueue) dropJoined() {
+func (q *Reader) dropJoined() {
 	if q.front != q.current {
 		q.leave(q.front)
 		q.front, q.window = q.current, nil
 	}
 }
 
-func (q *readQueue) leave(b *block.Block) {
+func (q *Reader) leave(b *block.Block) {
 	if b.Lent {
 		b.Next, q.loans = q.loans, b
 		return
@@ -299,12 +318,12 @@ func (q *readQueue) leave(b *block.Block) {
 	b.Release()
 }
 
-// endLoans frees every block that has been read, except the chain's last.
-func (q *readQueue) endLoans() {
+// EndLoans frees every block that has been read, except the chain's last.
+func (q *Reader) EndLoans() {
 	if q.current != nil {
 		q.front.Lent, q.current.Lent = false, false
 		if len(q.window) == 0 {
-			if q.dropJoined(); q.len() > 0 {
+			if q.dropJoined(); q.Len() > 0 {
 				q.widen(1)
 			}
 		}
@@ -317,13 +336,10 @@ func (q *readQueue) endLoans() {
 
 // dropChain leaves the last block of an empty queue. The producer must be
 // stopped, and must start a new chain afterwards.
-func (q *readQueue) dropChain() {
+func (q *Reader) dropChain() {
 	if q.current != nil {
 		q.dropJoined()
 		q.leave(q.current)
 		q.window, q.front, q.current = nil, nil, nil
 	}
 }
-
-// ownedString turns p, which nothing else refers to, into a string.
-func ownedString(p []byte) string { return unsafe.String(unsafe.SliceData(p), len(p)) }

@@ -1,28 +1,34 @@
-package netpoll
+package buffer
 
 import (
 	"fmt"
-	"unsafe"
 
 	"github.com/netpoll/netpoll/internal/block"
 )
 
+// MaxCopy is the longest input that [Writer.Write] copies. It aliases anything longer.
+const MaxCopy = 4096
+
+// BlockSize points to the usual size of a block for small writes, which is read
+// at each allocation. It may be redirected only during initialization.
+var BlockSize = &defaultBlockSize
+
+var defaultBlockSize = 4096
+
 const (
 	// maxMalloc turns an absurd length into an error where the runtime would end the process.
 	maxMalloc = 1 << 30
-	// maxSizeHint bounds what a guess may allocate ahead of the data.
-	maxSizeHint = 8 << 20
 	// maxWriteGrowth is the block size that a long run of small writes works up to.
 	maxWriteGrowth = 64 << 10
 	// writeGrowth is the most that a block may exceed the bytes in the one before it, as a factor.
 	writeGrowth = 8
 )
 
-// A writeQueue is the writing end of a chain of blocks, in a LinkBuffer or a
+// A Writer is the writing end of a chain of blocks, in a LinkBuffer or a
 // connection. It belongs to one goroutine at a time. The chain starts with the
 // committed bytes, which an earlier Flush accepted; the pending ones follow.
 // No block in it is empty.
-type writeQueue struct {
+type Writer struct {
 	head, tail *block.Block
 	committed  int
 	pending    int   // leaves out Uncounted blocks: the flushed part of an appended buffer
@@ -31,14 +37,17 @@ type writeQueue struct {
 	appended   bool  // another buffer's blocks are among the pending ones
 }
 
-// malloc is extend for a user, who may send the bytes without filling them.
-func (q *writeQueue) malloc(n int) ([]byte, error) {
+// Pending returns the number of pending bytes.
+func (q *Writer) Pending() int { return q.pending }
+
+// Malloc is extend for a user, who may send the bytes without filling them.
+func (q *Writer) Malloc(n int) ([]byte, error) {
 	switch {
 	case q.fits(n):
 	case n <= 0:
 		return nil, nil
 	case n > maxMalloc:
-		return nil, tooLarge(int64(n), maxMalloc)
+		return nil, TooLarge(int64(n), maxMalloc)
 	default:
 		q.grow(n)
 	}
@@ -47,9 +56,9 @@ func (q *writeQueue) malloc(n int) ([]byte, error) {
 	return p, nil
 }
 
-// extend adds n > 0 contiguous pending bytes. They are not zeroed, so the caller
+// Extend adds n > 0 contiguous pending bytes. They are not zeroed, so the caller
 // must overwrite them all.
-func (q *writeQueue) extend(n int) []byte {
+func (q *Writer) Extend(n int) []byte {
 	if !q.fits(n) {
 		q.grow(n)
 	}
@@ -57,18 +66,18 @@ func (q *writeQueue) extend(n int) []byte {
 }
 
 // fits reports whether n is positive and the last block has room for n pending bytes.
-func (q *writeQueue) fits(n int) bool {
+func (q *Writer) fits(n int) bool {
 	return q.tail != nil && uint(n-1) < uint(len(q.tail.Buf)-q.tail.Len) && !q.tail.Uncounted
 }
 
-func (q *writeQueue) claim(n int) []byte {
+func (q *Writer) claim(n int) []byte {
 	b := q.tail
 	b.Len += n
 	q.pending += n
 	return b.Buf[b.Len-n : b.Len : b.Len]
 }
 
-func (q *writeQueue) grow(n int) {
+func (q *Writer) grow(n int) {
 	b := block.Get(max(n, q.blockSize(n)))
 	q.sizeHint = 0
 	q.link(b, b, 0)
@@ -77,17 +86,17 @@ func (q *writeQueue) grow(n int) {
 // blockSize picks the next block's size for a write of n bytes. Whatever room a
 // block has left is lost once another follows it, so a large one must be earned
 // by filling the last.
-func (q *writeQueue) blockSize(n int) int {
+func (q *Writer) blockSize(n int) int {
 	last := q.tail
 	switch {
 	case q.sizeHint > 0:
 		return int(q.sizeHint)
 	case last == nil:
-		return LinkBufferCap
+		return *BlockSize
 	case last.Foreign:
 		return n
 	}
-	size := min(max(LinkBufferCap, min(q.pending, maxWriteGrowth)), writeGrowth*min(last.Len, maxSizeHint))
+	size := min(max(*BlockSize, min(q.pending, maxWriteGrowth)), writeGrowth*min(last.Len, maxSizeHint))
 	if spare := len(last.Spare()); spare > last.Len {
 		// A caller who keeps little of each large Malloc then finds room for the next.
 		size = max(size, n+min(n/2, spare))
@@ -95,24 +104,24 @@ func (q *writeQueue) blockSize(n int) int {
 	return size
 }
 
-func (q *writeQueue) write(p []byte) {
+func (q *Writer) Write(p []byte) {
 	switch {
-	case len(p) > BinaryInplaceThreshold:
-		q.alias(p)
+	case len(p) > MaxCopy:
+		q.Alias(p)
 	case q.fits(len(p)):
 		copy(q.claim(len(p)), p)
 	case len(p) > 0:
-		copy(q.extend(len(p)), p)
+		copy(q.Extend(len(p)), p)
 	}
 }
 
-func (q *writeQueue) alias(p []byte) {
+func (q *Writer) Alias(p []byte) {
 	b := block.Alias(p)
 	q.link(b, b, len(p))
 }
 
 // link adds a chain that holds the given number of pending bytes.
-func (q *writeQueue) link(head, tail *block.Block, pending int) {
+func (q *Writer) link(head, tail *block.Block, pending int) {
 	if q.tail == nil {
 		q.head = head
 	} else {
@@ -122,15 +131,15 @@ func (q *writeQueue) link(head, tail *block.Block, pending int) {
 	q.pending += pending
 }
 
-// insert aliases p in front of the last n pending bytes, which stay where they are in memory.
-func (q *writeQueue) insert(p []byte, n int) error {
+// Insert aliases p in front of the last n pending bytes, which stay where they are in memory.
+func (q *Writer) Insert(p []byte, n int) error {
 	switch {
 	case len(p) == 0 || n < 0:
 		return nil
 	case n > q.pending:
 		return fmt.Errorf("netpoll: WriteDirect before the last %d bytes, but %d are pending", n, q.pending)
 	case n == 0:
-		q.alias(p)
+		q.Alias(p)
 		return nil
 	}
 	inserted := block.Alias(p)
@@ -153,8 +162,8 @@ func (q *writeQueue) insert(p []byte, n int) error {
 	return nil
 }
 
-// keep drops all but the first n pending bytes.
-func (q *writeQueue) keep(n int) error {
+// Keep drops all but the first n pending bytes.
+func (q *Writer) Keep(n int) error {
 	switch {
 	case n < 0 || n > q.pending:
 		return fmt.Errorf("netpoll: MallocAck of %d bytes, but %d are pending", n, q.pending)
@@ -168,7 +177,7 @@ func (q *writeQueue) keep(n int) error {
 	return nil
 }
 
-func (q *writeQueue) truncate(n int) {
+func (q *Writer) truncate(n int) {
 	at, offset := q.seek(n)
 	q.tail, q.pending = at, n
 	if at == nil {
@@ -184,7 +193,7 @@ func (q *writeQueue) truncate(n int) {
 }
 
 // seek returns the place just after the first n pending bytes, or nil for the very start.
-func (q *writeQueue) seek(n int) (b *block.Block, offset int) {
+func (q *Writer) seek(n int) (b *block.Block, offset int) {
 	if n == 0 && q.committed == 0 {
 		return nil, 0
 	}
@@ -203,62 +212,3 @@ func (q *writeQueue) seek(n int) (b *block.Block, offset int) {
 	}
 	return b, skip + n
 }
-
-// A sendQueue is a writeQueue that its writer also empties, into a transport.
-type sendQueue struct {
-	writeQueue
-	sent int // how much of head has gone
-}
-
-// discard frees n more bytes from the front.
-func (q *sendQueue) discard(n int) {
-	for q.sent += n; q.head != nil && q.sent >= q.head.Len; {
-		b := q.head
-		q.sent -= b.Len
-		if q.head = b.Next; b.Next == nil {
-			q.tail = nil
-		}
-		b.Release()
-	}
-}
-
-func (q *sendQueue) unsent() int {
-	n := -q.sent
-	for b := q.head; b != nil; b = b.Next {
-		n += b.Len
-	}
-	return n
-}
-
-// abandonAfter leaves the blocks after last, or all if it is nil, to the collector.
-func (q *sendQueue) abandonAfter(last *block.Block) {
-	if q.tail = last; last == nil {
-		q.head, q.sent = nil, 0
-	} else {
-		last.Next = nil
-	}
-}
-
-// commitCopy commits what is unsent. It copies any of it that is a caller's memory,
-// which the caller is about to reuse, or that would keep a far larger block alive.
-func (q *sendQueue) commitCopy() {
-	for link := &q.head; *link != nil; link = &(*link).Next {
-		b, p := *link, (*link).Bytes()
-		if link == &q.head {
-			p = p[q.sent:]
-		}
-		if b.Foreign || b.Dwarfs(len(p)) {
-			if link == &q.head {
-				q.sent = 0
-			}
-			*link = block.Copy(p)
-			(*link).Next = b.Next
-			b.Release()
-		}
-		q.tail = *link
-		q.committed += q.tail.Len
-	}
-}
-
-// readOnlyBytes returns the memory of s, which must not be written to.
-func readOnlyBytes(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

@@ -1,0 +1,87 @@
+package buffer
+
+import "github.com/netpoll/netpoll/internal/block"
+
+// An Output is a Writer that its writer also empties, into a transport.
+type Output struct {
+	Writer
+	sent int // how much of head has gone
+}
+
+// Append moves the unread and pending bytes of p, which may be nil, to the end of the output.
+func (q *Output) Append(p *Pipe) {
+	if q.appended = true; p != nil {
+		p.MoveTo(&q.Writer)
+	}
+}
+
+// Appended reports whether Append has been called since the last Commit.
+func (q *Output) Appended() bool { return q.appended }
+
+// Commit notes that everything in the queue is about to be sent, so that none
+// of it counts as pending or kept any longer.
+func (q *Output) Commit() { q.pending, q.committed, q.appended = 0, 0, false }
+
+// Kept reports whether KeepCopy has kept any bytes since the last Commit.
+func (q *Output) Kept() bool { return q.committed > 0 }
+
+// Empty reports whether nothing is left to send.
+func (q *Output) Empty() bool { return q.head == nil }
+
+// Front returns where the unsent bytes start: at head.Buf[offset], or nil if there are none.
+func (q *Output) Front() (head *block.Block, offset int) { return q.head, q.sent }
+
+// Last returns the last block, or nil, for a later AbandonAfter.
+func (q *Output) Last() *block.Block { return q.tail }
+
+// Discard frees the first n unsent bytes, which have now been sent. If there was
+// no Commit, they stop counting as pending.
+func (q *Output) Discard(n int) {
+	q.pending = max(q.pending-n, 0)
+	for q.sent += n; q.head != nil && q.sent >= q.head.Len; {
+		b := q.head
+		q.sent -= b.Len
+		if q.head = b.Next; b.Next == nil {
+			q.tail = nil
+		}
+		b.Release()
+	}
+}
+
+func (q *Output) Unsent() int {
+	n := -q.sent
+	for b := q.head; b != nil; b = b.Next {
+		n += b.Len
+	}
+	return n
+}
+
+// AbandonAfter leaves the blocks after last, or all if it is nil, to the collector.
+func (q *Output) AbandonAfter(last *block.Block) {
+	if q.tail = last; last == nil {
+		q.head, q.sent = nil, 0
+	} else {
+		last.Next = nil
+	}
+}
+
+// KeepCopy commits what is unsent. It copies any of it that is a caller's memory,
+// which the caller is about to reuse, or that would keep a far larger block alive.
+func (q *Output) KeepCopy() {
+	for link := &q.head; *link != nil; link = &(*link).Next {
+		b, p := *link, (*link).Bytes()
+		if link == &q.head {
+			p = p[q.sent:]
+		}
+		if b.Foreign || b.Dwarfs(len(p)) {
+			if link == &q.head {
+				q.sent = 0
+			}
+			*link = block.Copy(p)
+			(*link).Next = b.Next
+			b.Release()
+		}
+		q.tail = *link
+		q.committed += q.tail.Len
+	}
+}
