@@ -139,7 +139,7 @@ func (c *connection) init(r *reactor, t transport, opts *options, traits flags) 
 		r.accepted.Add(1)
 	}
 	r.add(c, &c.token)
-	if opts.loop != nil && opts.loop.stopping() { // Shutdown's sweep may have missed c
+	if opts.loop != nil && opts.loop.server.Stopping() { // Shutdown's sweep may have missed c
 		c.drain()
 	}
 }

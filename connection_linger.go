@@ -148,6 +148,6 @@ func (c *connection) release(reset bool) {
 		x.timer.Stop()
 	}
 	if loop := c.opts.Load().loop; loop != nil {
-		loop.leave()
+		loop.server.Leave()
 	}
 }

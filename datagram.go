@@ -12,6 +12,7 @@ import (
 	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/runner"
+	"github.com/netpoll/netpoll/internal/server"
 	"github.com/netpoll/netpoll/internal/sys"
 	"github.com/netpoll/netpoll/internal/worker"
 )
@@ -59,7 +60,7 @@ func (d *Datagram) Reply(p []byte) error {
 // A DatagramLoop is a UDP server. For each socket it holds at most 4,096
 // datagrams or 8 MiB, queued or with a handler, and drops what arrives beyond that.
 type DatagramLoop struct {
-	server                  server // counts each socket as busy until it is closed
+	server                  server.Server // counts each socket as busy until it is closed
 	onDatagram              OnDatagram
 	received, sent, dropped atomic.Int64
 }
@@ -79,7 +80,7 @@ type DatagramStats struct {
 // NewDatagramLoop returns a server that calls on for each datagram.
 func NewDatagramLoop(on OnDatagram) *DatagramLoop {
 	l := &DatagramLoop{onDatagram: on}
-	l.server.init()
+	l.server.Init()
 	return l
 }
 
@@ -103,16 +104,16 @@ func (l *DatagramLoop) Serve(conn *net.UDPConn) error {
 	if err != nil {
 		return errors.Join(err, conn.Close())
 	}
-	l.server.enter()
-	return l.server.serve(p, p.socket.read)
+	l.server.Enter()
+	return l.server.Serve(p, p.socket.read)
 }
 
 // Shutdown stops reading, and closes each socket once the datagrams in hand are
 // handled and their replies sent. If ctx ends first it returns ctx.Err(), and
 // the handlers go on. A later Serve returns at once, and a later Shutdown waits again.
 func (l *DatagramLoop) Shutdown(ctx context.Context) error {
-	l.server.beginShutdown()
-	return l.server.awaitIdle(ctx)
+	l.server.BeginShutdown()
+	return l.server.AwaitIdle(ctx)
 }
 
 // Stats returns the counts so far. They leave out what the kernel drops when a
@@ -252,6 +253,6 @@ func (p *port) releaseIfDone() {
 	if p.stopped && p.count == 0 {
 		p.socket.close()
 		_ = p.conn.Close()
-		p.loop.server.leave()
+		p.loop.server.Leave()
 	}
 }

@@ -44,7 +44,7 @@ func (s *udpSocket) read() error {
 	}
 	p.mu.Unlock()
 	if err == nil {
-		<-p.loop.server.stop
+		<-p.loop.server.ShuttingDown()
 	}
 	return err
 }

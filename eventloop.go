@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll/internal/logging"
+	"github.com/netpoll/netpoll/internal/server"
 )
 
 // An EventLoop is a server.
@@ -44,7 +45,7 @@ func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
 		return nil, errors.New("netpoll: WithTLS needs a config with Certificates, GetCertificate or GetConfigForClient")
 	}
 	l := &eventLoop{opts: opts}
-	l.init()
+	l.server.Init()
 	if opts.maxConnections > 0 {
 		l.seats = make(chan struct{}, opts.maxConnections)
 	}
@@ -57,13 +58,13 @@ func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
 // use it to finish up. For any other connection the channel is nil.
 func ShuttingDown(c Connection) <-chan struct{} {
 	if core := coreOf(c); core != nil && core.opts.Load().loop != nil {
-		return core.opts.Load().loop.stop
+		return core.opts.Load().loop.server.ShuttingDown()
 	}
 	return nil
 }
 
 type eventLoop struct {
-	server
+	server    server.Server
 	opts      *options
 	seats     chan struct{} // an element for each open connection, under WithMaxConnections
 	outOfTime atomic.Bool   // a Shutdown's ctx has ended
@@ -77,7 +78,7 @@ func (l *eventLoop) Serve(ln net.Listener) error {
 	if _, err := pollers.start(); err != nil {
 		return errors.Join(err, source.Close())
 	}
-	return l.serve(source, func() error { return l.acceptAll(source) })
+	return l.server.Serve(source, func() error { return l.acceptAll(source) })
 }
 
 func (l *eventLoop) acceptAll(ln *listener) error {
@@ -90,7 +91,7 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 			pause.delay = 0
 			switch {
 			case !l.takeSeatWhileOpen(ln): // Serve must return, and the connection still waits its turn
-				go func() { l.takeSeat(l.stop, nil); openAccepted(c) }()
+				go func() { l.takeSeat(l.server.ShuttingDown(), nil); openAccepted(c) }()
 			case l.opts.handshake != nil || ln.foreign: // opening may wait for the peer
 				go openAccepted(c)
 			default:
@@ -153,13 +154,13 @@ func (l *eventLoop) freeSeat() {
 }
 
 func (l *eventLoop) Shutdown(ctx context.Context) error {
-	l.beginShutdown()
-	if l.drainAll(); l.awaitIdle(ctx) == nil {
+	l.server.BeginShutdown()
+	if l.drainAll(); l.server.AwaitIdle(ctx) == nil {
 		return nil
 	}
 	l.outOfTime.Store(true) // which ends the grace of silent connections
 	l.drainAll()
-	return l.awaitIdle(ctx)
+	return l.server.AwaitIdle(ctx)
 }
 
 func (l *eventLoop) drainAll() {
@@ -200,4 +201,23 @@ func (b *backoff) wait(err error, cancel <-chan struct{}) {
 	}
 	b.delay = min(max(2*b.delay, 5*time.Millisecond), 500*time.Millisecond)
 	waitFor(cancel, b.delay)
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
+// waitFor waits until signal is closed, or for limit.
+func waitFor(signal <-chan struct{}, limit time.Duration) {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-signal:
+	case <-timer.C:
+	}
 }

@@ -148,7 +148,7 @@ func (l *listenFD) tryAccept(fd uintptr) {
 		return
 	}
 	if l.loop != nil {
-		l.loop.enter() // here, since closing the listener waits for us: Shutdown cannot miss it
+		l.loop.server.Enter() // here, since closing the listener waits for us: Shutdown cannot miss it
 	}
 	if l.kind == tcpSocket {
 		l.options.passOn(int(fd), l.got)

@@ -48,7 +48,7 @@ func (s *streamSource) next(loop *eventLoop) (net.Conn, error) {
 		case conn == nil || err != nil:
 			return nil, err
 		case loop != nil:
-			loop.enter()
+			loop.server.Enter()
 		}
 		return conn, nil
 	}
@@ -57,7 +57,7 @@ func (s *streamSource) next(loop *eventLoop) (net.Conn, error) {
 func (s *streamSource) connectionFor(conn net.Conn, r *reactor, opts *options) *connection {
 	t := newStream(conn)
 	if !s.socket && opts.loop != nil {
-		t.addrs = interruptible(t.addrs, conn, opts.loop.stop)
+		t.addrs = interruptible(t.addrs, conn, opts.loop.server.ShuttingDown())
 	}
 	c := new(connection)
 	c.init(r, t, opts, traitsOf(s.ln.Addr()))
