@@ -71,9 +71,6 @@ func TestMemoryIsInProportionToBytesHeld(t *testing.T) {
 		"tls":        {pair: securedPair, overhead: 192 * kiB},
 	} {
 		kind := kind
-		if testkit.Portable { // whose goroutine waits in a read, with a buffer
-			kind.overhead += 256 * kiB
-		}
 		t.Run(name, func(t *testing.T) {
 			if kind.packets && runtime.GOOS != "linux" {
 				t.Skip("other systems limit packets to a few KiB, or have none")

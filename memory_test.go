@@ -214,6 +214,21 @@ func TestLargeMessagesReuseTheirBlocks(t *testing.T) {
 	})
 }
 
+// The portable backend takes a read that fills its buffer as a sign of more to come.
+func TestSilenceAfterAFullReadCostsLittle(t *testing.T) {
+	inOwnProcess(t, func() {
+		const clients = 20
+		s, heap := testkit.Serve(t, testkit.Echo), newScale(t)
+		for i := 0; i < clients; i++ {
+			peer := testkit.DialNet(t, s.Addr)
+			for _, size := range []int{2 * kiB, 16 * kiB}[:1+i%2] {
+				testkit.RoundTrip(t, peer, filler[:size])
+			}
+		}
+		heap.checkBelow(clients*8*kiB, "with every client silent")
+	})
+}
+
 func TestEmptyMessagesCostNothing(t *testing.T) {
 	inOwnProcess(t, func() {
 		c, peer := unixgramPair(t)

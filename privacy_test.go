@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -97,7 +98,27 @@ func TestSourcesAreGivenZeroedMemory(t *testing.T) {
 		require.NoError(t, err)
 		testkit.Expect(t, peer, make([]byte, n))
 	})
+	t.Run("a listener's wrapper", func(t *testing.T) {
+		testkit.CheckLeaks(t)
+		ln := testkit.ListenNet(t, "tcp")
+		s := testkit.ServeOn(t, acceptFuncListener{ln, func() (net.Conn, error) {
+			c, err := ln.Accept()
+			if err != nil {
+				return nil, err
+			}
+			soilPool(t)
+			return idleConn{c, &idleReader{n}}, nil
+		}}, testkit.Echo)
+		testkit.Expect(t, testkit.DialNet(t, s.Addr), make([]byte, n))
+	})
 }
+
+type idleConn struct {
+	net.Conn
+	r *idleReader
+}
+
+func (c idleConn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
 // A spareMeter adds up the capacity beyond the bytes that are written to it.
 type spareMeter struct{ spare int }

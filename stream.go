@@ -72,12 +72,31 @@ func (s *stream) watch(_ *connection, want readiness) error {
 }
 
 func (s *stream) readAll(c *connection) {
-	smallest := 2 << 10
+	const idleSize = 2 << 10
+	smallest := idleSize
 	if c.state.has(packets) {
 		smallest = maxPacket
 	}
-	buf := block.Get(smallest)
-	for {
+	var raw syscall.RawConn
+	if socket := s.socket(); socket != nil {
+		raw, _ = socket.SyscallConn() // fails only for a nil connection
+	}
+	var buf *block.Block
+	for size := smallest; ; {
+		// A read holds its buffer for as long as the peer is silent, so a large one waits without.
+		waits := size > idleSize && raw != nil
+		if buf != nil && (waits || size != len(buf.Buf)) {
+			buf.Release()
+			buf = nil
+		}
+		if waits {
+			sys.AwaitInput(raw)
+		}
+		if buf == nil {
+			if buf = block.Get(size); raw == nil {
+				clear(buf.Buf) // a wrapper may look at it, or count bytes that it has not filled
+			}
+		}
 		n, err := s.conn.Read(buf.Buf)
 		s.mu.Lock()
 		s.input, s.inputErr = buf.Buf[:n], err
@@ -89,13 +108,8 @@ func (s *stream) readAll(c *connection) {
 		if c.notice(readable); !s.awaitTaken() {
 			return
 		}
-		size := smallest
-		if n == len(buf.Buf) { // more is likely to follow
-			size = max(size, buffer.ReadSize)
-		}
-		if size != len(buf.Buf) {
-			buf.Release()
-			buf = block.Get(size)
+		if size = smallest; n == len(buf.Buf) { // more is likely to follow
+			size = max(size, min(8*n, buffer.ReadSize))
 		}
 	}
 }
