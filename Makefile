@@ -31,7 +31,7 @@ test-modes: ## Run the suite edge-triggered, on the portable backend, with debug
 	NETPOLL_TEST_EDGE=1 go test -count=1 ./...
 	go test -tags netpoll_portable ./...
 	go test -tags netpoll_debug ./...
-	go test -tags netpoll_kqueue .
+	go test -tags netpoll_kqueue . ./test/...
 	GOARCH=386 go test ./...
 
 cross: ## Vet the library and compat, and link the tests, for every other system
@@ -39,7 +39,7 @@ cross: ## Vet the library and compat, and link the tests, for every other system
 		echo "cross $$target"; \
 		export GOOS=$${target%/*} GOARCH=$${target#*/} CGO_ENABLED=0; \
 		go vet ./...; \
-		go test -c -o /dev/null . ./mux ./internal/... >/dev/null; \
+		go test -c -o /dev/null . ./mux ./internal/... ./test/... >/dev/null; \
 		go vet -C compat ./...; \
 	done
 
@@ -60,8 +60,8 @@ bench: ## Compare with upstream and the peers; ROWS picks rows
 	cd benchmark && go run . -rows "$(ROWS)"
 
 soak: ## Run the chaos test in six processes at once, for SOAK (10m)
-	go test -c -o bin/soak .
-	go test -c -o bin/soak-race -race .
+	go test -c -o bin/soak ./test/chaos
+	go test -c -o bin/soak-race -race ./test/chaos
 	@for binary in soak soak-race; do for procs in 1 2 16; do \
 		log=bin/$$binary-$$procs.log; \
 		( NETPOLL_SOAK=$(SOAK) GOMAXPROCS=$$procs bin/$$binary -test.run '^TestChaos$$' -test.v >$$log 2>&1 \
@@ -81,6 +81,6 @@ fuzz: ## Run each fuzz target for FUZZTIME (200000x)
 
 cover: ## Measure statement coverage, and write it to bin/cover.html
 	@mkdir -p bin
-	go test -coverprofile bin/cover.out -coverpkg $$(go list ./... | grep -v -e /examples -e /testkit | paste -sd, -) ./...
+	go test -coverprofile bin/cover.out -coverpkg $$(go list ./... | grep -v -e /examples -e /test | paste -sd, -) ./...
 	go tool cover -html bin/cover.out -o bin/cover.html
 	@go tool cover -func bin/cover.out | tail -n 1

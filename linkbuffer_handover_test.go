@@ -17,7 +17,7 @@ import (
 // The two goroutines share nothing else, since any channel or lock between them
 // would hide a race just as well.
 func TestLinkBufferHandsOverWithoutALock(t *testing.T) {
-	data, b := testkit.Pattern(2*miB), netpoll.NewLinkBuffer()
+	data, b := testkit.Pattern(2<<20), netpoll.NewLinkBuffer()
 	b.RemoveRaceLock()
 	written := testkit.Go(func() error {
 		for rest, i := data, 0; len(rest) > 0; i++ {

@@ -1,14 +1,20 @@
 package testkit
 
 import (
+	"bufio"
 	"context"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/netpoll/netpoll"
 )
 
 const roleVariable = "NETPOLL_TEST_ROLE"
@@ -48,4 +54,68 @@ func Isolate(tb testing.TB, body func()) string {
 	require.NoError(tb, err, "child process:\n%s", output)
 	require.NotContains(tb, string(output), "no tests to run")
 	return string(output)
+}
+
+// InOwnProcess runs body, with a leak check, in a child process, where it may
+// change or measure the whole process. Its waiting overlaps that of other tests.
+func InOwnProcess(t *testing.T, body func()) {
+	t.Helper()
+	t.Parallel()
+	Isolate(t, func() {
+		CheckLeaks(t)
+		body()
+	})
+}
+
+// OnPollers runs body, with a leak check, in a child process that has the given
+// numbers of pollers and Ps.
+func OnPollers(t *testing.T, pollers, procs int, body func()) {
+	t.Helper()
+	Isolate(t, func() {
+		runtime.GOMAXPROCS(procs)
+		require.NoError(t, netpoll.SetNumLoops(pollers))
+		CheckLeaks(t)
+		body()
+	})
+}
+
+// A Partner is a child process that runs the same test in a role, and exchanges lines with it.
+type Partner struct {
+	*exec.Cmd
+	orders  io.WriteCloser
+	reports *bufio.Scanner
+}
+
+// Order returns once the partner has carried out line.
+func (p Partner) Order(t *testing.T, line string) {
+	t.Helper()
+	Send(t, p.orders, line+"\n")
+	var failure strings.Builder
+	for p.reports.Scan() {
+		if p.reports.Text() == "done" {
+			return
+		}
+		fmt.Fprintln(&failure, p.reports.Text())
+	}
+	t.Fatalf("the child process failed to %q:\n%s", line, &failure)
+}
+
+// StartPartner starts a Partner, which inherits files from descriptor 3 on.
+func StartPartner(t *testing.T, role string, files ...*os.File) Partner {
+	t.Helper()
+	cmd := Child(t, role)
+	cmd.ExtraFiles, cmd.Stderr = files, os.Stderr
+	orders, err := cmd.StdinPipe()
+	require.NoError(t, err)
+	reports, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	return Partner{cmd, orders, bufio.NewScanner(reports)}
+}
+
+// Obey is the partner's side of Order.
+func Obey(do func(line string)) {
+	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); fmt.Println("done") {
+		do(orders.Text())
+	}
 }

@@ -68,7 +68,7 @@ func (before census) settle() string {
 
 func goroutines() census {
 	found := census{}
-	for _, stack := range strings.Split(stacks(), "\n\n") {
+	for _, stack := range strings.Split(Stacks(), "\n\n") {
 		if id, _, _ := strings.Cut(stack, " ["); !resident(stack) {
 			found[id] = stack
 		}
@@ -89,7 +89,8 @@ func resident(stack string) bool {
 	return strings.Contains(stack, "os/signal.loop")
 }
 
-func stacks() string {
+// Stacks returns the stack of every goroutine. It stops the world to do so.
+func Stacks() string {
 	for size := 64 << 10; ; size *= 4 {
 		buf := make([]byte, size)
 		if n := runtime.Stack(buf, true); n < size {

@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"context"
 	"testing"
 	"time"
 )
@@ -12,6 +13,9 @@ const (
 
 	// Moment is how long a test watches for something that must not happen.
 	Moment = 30 * time.Millisecond
+
+	// Briefly is a timeout that a test means to run into.
+	Briefly = 5 * time.Millisecond
 )
 
 // Go runs f on a new goroutine and delivers its result.
@@ -29,7 +33,7 @@ func Await[T any](tb testing.TB, ch <-chan T) (v T) {
 	select {
 	case v = <-ch:
 	case <-hang.C:
-		tb.Fatalf("nothing happened for %v; goroutines:\n%s", Hang, stacks())
+		tb.Fatalf("nothing happened for %v; goroutines:\n%s", Hang, Stacks())
 	}
 	return v
 }
@@ -62,4 +66,29 @@ func poll(holds func() bool) bool {
 		time.Sleep(pause)
 	}
 	return true
+}
+
+// Gate returns a channel for callbacks to wait on, and a repeatable function that
+// closes it. It opens by itself if the test ends or hangs first.
+func Gate(tb testing.TB) (gate <-chan struct{}, open func()) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*Hang)
+	tb.Cleanup(cancel)
+	return ctx.Done(), cancel
+}
+
+// IsOpen reports whether gate is open.
+func IsOpen(gate <-chan struct{}) bool {
+	select {
+	case <-gate:
+		return true
+	default:
+		return false
+	}
+}
+
+// OnSomeTry repeats a trial that a loaded machine can spoil, but that a faulty
+// library never passes.
+func OnSomeTry(t *testing.T, what string, trial func() bool) {
+	t.Helper()
+	Eventually(t, trial, what)
 }

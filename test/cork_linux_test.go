@@ -1,0 +1,85 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"golang.org/x/sys/unix"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/testkit"
+)
+
+func TestOnlyAPipelinedFlushIsHeld(t *testing.T) {
+	write := func(c netpoll.Connection) error {
+		_, err := c.Write([]byte("reply"))
+		return err
+	}
+	flush := func(c netpoll.Connection) error { return testkit.FlushBytes(c, []byte("reply")) }
+	flushAppended := func(c netpoll.Connection) error {
+		buf := netpoll.NewLinkBuffer()
+		_, _ = buf.WriteString("reply")
+		assert.NoError(t, c.Writer().Append(buf))
+		return c.Writer().Flush()
+	}
+	// isHeld reports whether the kernel has the reply unsent when send returns.
+	isHeld := func(t *testing.T, requests string, send func(netpoll.Connection) error) bool {
+		var unsent int
+		probed := make(chan error, 1)
+		s := testkit.Serve(t, func(ctx context.Context, c netpoll.Connection) (err error) {
+			assert.NoError(t, c.Reader().Skip(1))
+			assert.NoError(t, send(c))
+			unsent, err = unix.IoctlGetInt(testkit.DescriptorOf(c), unix.SIOCOUTQNSD)
+			probed <- err
+			return testkit.ConsumeAll(ctx, c)
+		})
+		testkit.Send(t, testkit.DialNet(t, s.Addr), requests)
+		if err := testkit.Await(t, probed); err != nil {
+			t.Skipf("cannot ask the socket for its unsent bytes: %v", err) // an emulator, or Fd is -1
+		}
+		return unsent > 0
+	}
+
+	testkit.CheckLeaks(t)
+	assert.False(t, isHeld(t, "1", flush), "the last request's Flush")
+	assert.False(t, isHeld(t, "12", write), "Write")
+	assert.False(t, isHeld(t, "12", flushAppended), "a Flush of appended buffers")
+	if !testkit.Portable {
+		testkit.OnSomeTry(t, "a pipelined Flush to be held", func() bool { return isHeld(t, "12", flush) })
+	}
+}
+
+func TestDetachPushesHeldReplies(t *testing.T) {
+	if testkit.Portable {
+		t.Skip("Detach needs a descriptor")
+	}
+	testkit.CheckLeaks(t)
+	expectPromptReply(t, func(c netpoll.Connection, _ <-chan struct{}) {
+		fd := testkit.DescriptorOf(c)
+		t.Cleanup(func() { assert.NoError(t, unix.Close(fd)) })
+		assert.NoError(t, c.(interface{ Detach() error }).Detach())
+	})
+}
+
+func TestPipelinedRepliesLeaveNagleAndCorkAlone(t *testing.T) {
+	for name, tc := range map[string]struct{ option, value int }{
+		"Nagle": {unix.TCP_NODELAY, 0},
+		"cork":  {unix.TCP_CORK, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.CheckLeaks(t)
+			c, peer := servedPair(t, testkit.Listen(t, "tcp"), func(_ context.Context, c netpoll.Connection) error {
+				if c.Reader().Len() < 2 { // so the last Flush expects another, and has to be pushed
+					return nil
+				}
+				return errors.Join(c.Reader().Skip(1), testkit.FlushBytes(c, []byte("r")))
+			})
+			setOption(t, c, unix.IPPROTO_TCP, tc.option, tc.value)
+			testkit.Send(t, peer, "abc")
+			testkit.Expect(t, peer, "rr")
+			assert.Equal(t, tc.value, getOption(t, c, unix.IPPROTO_TCP, tc.option))
+		})
+	}
+}

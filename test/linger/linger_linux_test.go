@@ -1,0 +1,327 @@
+package linger
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/limits"
+	"github.com/netpoll/netpoll/internal/testkit"
+)
+
+// pastPeersWindow fits the send buffer, but a peer that does not read cannot acknowledge it.
+const pastPeersWindow = 256 * kiB
+
+// A lingerer is a connection that was closed with output unacknowledged.
+type lingerer struct {
+	server      *testkit.WatchedServer
+	peer        net.Conn
+	sent        []byte
+	descriptors int // in the process, its own included
+}
+
+func startLingering(t *testing.T) lingerer {
+	t.Helper()
+	s := testkit.ServeWatched(t, testkit.ConsumeNothing)
+	c, peer := s.Connect(t)
+	l := lingerer{server: s, peer: peer, sent: testkit.WriteUntilBlocked(t, c), descriptors: testkit.Descriptors()}
+	require.NoError(t, c.Close())
+	s.AwaitClose(t) // neither Close nor its callbacks wait for the peer
+	return l
+}
+
+func awaitDescriptors(t *testing.T, n int) {
+	t.Helper()
+	testkit.Eventually(t, func() bool { return testkit.Descriptors() == n }, "the descriptor to close")
+}
+
+func TestFlushedReplyOutlivesClose(t *testing.T) {
+	testkit.CheckLeaks(t)
+	reply := testkit.Pattern(pastPeersWindow)
+	s := testkit.ServeWatched(t, func(_ context.Context, c netpoll.Connection) error {
+		assert.NoError(t, testkit.FlushBytes(c, reply))
+		return c.Close()
+	})
+	_, peer := s.Connect(t)
+	testkit.Send(t, peer, "request")
+	s.AwaitClose(t)
+	testkit.Send(t, peer, "a pipelined request, to which a closed socket would answer with a reset")
+	time.Sleep(testkit.Moment)
+	testkit.ExpectRest(t, peer, reply)
+}
+
+func TestLingering(t *testing.T) {
+	for name, test := range map[string]func(*testing.T, lingerer){
+		"ends on acknowledgement": func(t *testing.T, l lingerer) {
+			time.Sleep(testkit.Moment)
+			require.Equal(t, l.descriptors, testkit.Descriptors())
+			testkit.ExpectRest(t, l.peer, l.sent)
+			awaitDescriptors(t, l.descriptors-1)
+		},
+		"ends on a reset": func(t *testing.T, l lingerer) {
+			testkit.Reset(t, l.peer)
+			awaitDescriptors(t, l.descriptors-2)
+		},
+		"discards a bounded amount": func(t *testing.T, l lingerer) {
+			for chunk, total := make([]byte, miB), 0; ; total += len(chunk) {
+				require.Less(t, total, 256*miB)
+				require.NoError(t, l.peer.SetWriteDeadline(time.Now().Add(10*testkit.Moment)))
+				if _, err := l.peer.Write(chunk); err != nil {
+					return
+				}
+			}
+		},
+		"holds up Shutdown within its ctx": func(t *testing.T, l lingerer) {
+			ctx, cancel := context.WithTimeout(context.Background(), testkit.Moment)
+			defer cancel()
+			require.Equal(t, context.DeadlineExceeded, l.server.Shutdown(ctx))
+			done := testkit.BeginShutdown(t, l.server.Server)
+			testkit.ExpectRest(t, l.peer, l.sent)
+			require.NoError(t, testkit.Await(t, done))
+		},
+	} {
+		test := test
+		t.Run(name, func(t *testing.T) {
+			testkit.CheckLeaks(t)
+			test(t, startLingering(t))
+		})
+	}
+}
+
+func TestLingeringHoldsNoGoroutine(t *testing.T) {
+	if testkit.Portable {
+		t.Skip("a connection costs a goroutine")
+	}
+	testkit.CheckLeaks(t)
+	c, _ := testkit.Pair(t, "tcp")
+	goroutines, descriptors := testkit.Goroutines(), testkit.Descriptors()
+	testkit.WriteUntilBlocked(t, c)
+	require.NoError(t, c.Close())
+	testkit.Eventually(t, func() bool { return testkit.Goroutines() <= goroutines }, "no goroutine")
+	require.Equal(t, descriptors, testkit.Descriptors())
+}
+
+func TestLingeringNeedsProgress(t *testing.T) {
+	testkit.InOwnProcess(t, func() {
+		const stall = 200 * time.Millisecond
+		limits.SetStall(stall)
+		awaitDescriptors(t, startLingering(t).descriptors-1)
+
+		testkit.OnSomeTry(t, "a slow reader that keeps sending to get everything", func() bool {
+			l := startLingering(t)
+			defer l.peer.Close()
+			return readSlowly(chattyReader{l.peer}, len(l.sent)/16, stall/4) == len(l.sent)
+		})
+	})
+}
+
+// A chattyReader sends a byte before each read, which a closed socket answers with a reset.
+type chattyReader struct{ io.ReadWriter }
+
+func (c chattyReader) Read(p []byte) (int, error) {
+	_, _ = c.Write([]byte{0}) // fails once lingering has ended
+	return c.ReadWriter.Read(p)
+}
+
+func TestCloseDoesNotLingerWithoutNeed(t *testing.T) {
+	for name, prepare := range map[string]func(*testing.T, netpoll.Connection, net.Conn){
+		"output is acknowledged": func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+			testkit.Send(t, c, "ping")
+			testkit.Expect(t, peer, "ping")
+			testkit.Send(t, peer, "pong") // carries the acknowledgement
+			testkit.Expect(t, c, "pong")
+		},
+		"the peer has sent FIN": func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+			testkit.Send(t, c, make([]byte, pastPeersWindow))
+			testkit.CloseWrite(t, peer)
+			testkit.AwaitInactive(t, c)
+		},
+	} {
+		prepare := prepare
+		t.Run(name, func(t *testing.T) {
+			testkit.CheckLeaks(t)
+			testkit.OnSomeTry(t, "the descriptor to close within Close", func() bool {
+				c, peer := testkit.Pair(t, "tcp")
+				prepare(t, c, peer)
+				before := testkit.Descriptors()
+				require.NoError(t, c.Close())
+				return testkit.Descriptors() == before-1
+			})
+		})
+	}
+}
+
+func setLinger(t *testing.T, c net.Conn, seconds int32) {
+	t.Helper()
+	require.NoError(t, unix.SetsockoptLinger(testkit.DescriptorOf(c), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: seconds}))
+}
+
+func TestLingeringOutlastsTheGapsInASlowReadersWindow(t *testing.T) {
+	testkit.InOwnProcess(t, func() {
+		const stall = 300 * time.Millisecond
+		limits.SetStall(stall)
+		l := startLingering(t)
+		const piece, pieces = 16, 40 // too little to open the window
+		for i := 0; i < pieces; i++ {
+			testkit.Expect(t, chattyReader{l.peer}, l.sent[i*piece:][:piece])
+			time.Sleep(2 * stall / pieces)
+		}
+		testkit.ExpectRest(t, l.peer, l.sent[piece*pieces:])
+	})
+}
+
+func TestPositiveLingerHoldsUpNobody(t *testing.T) {
+	testkit.OnPollers(t, 1, 2, func() {
+		s := testkit.Serve(t, testkit.Echo, netpoll.WithOnConnect(func(ctx context.Context, c netpoll.Connection) context.Context {
+			setLinger(t, c, int32(2*testkit.Hang/time.Second))
+			return ctx
+		}))
+		bystander, peer := testkit.DialNet(t, s.Addr), testkit.DialNet(t, s.Addr)
+		data := testkit.Pattern(pastPeersWindow)
+		testkit.Send(t, peer, data)
+		testkit.Eventually(t, func() bool {
+			stats := netpoll.ReadStats()
+			return stats.BytesOut == pastPeersWindow && stats.BusyWorkers == 0
+		}, "the echo to reach the kernel")
+		testkit.CloseWrite(t, peer)
+		testkit.Eventually(t, func() bool { return netpoll.ReadStats().Open == 1 }, "the close")
+		testkit.RoundTrip(t, bystander, "x")
+		testkit.ExpectRest(t, peer, data)
+	})
+}
+
+func TestLingeringKeepsNoClientOut(t *testing.T) {
+	testkit.CheckLeaks(t)
+	s := testkit.ServeWatched(t, testkit.Echo, netpoll.WithMaxConnections(1))
+	c, slow := s.Connect(t)
+	sent := testkit.WriteUntilBlocked(t, c)
+	require.NoError(t, c.Close())
+	testkit.RoundTrip(t, testkit.DialNet(t, s.Addr), "x")
+
+	testkit.ExpectRest(t, slow, sent)
+	testkit.Await(t, s.Opened)
+	testkit.DialNet(t, s.Addr)
+	testkit.Quiet(t, s.Opened, "second open connection")
+}
+
+func TestLingeringDescriptorsAreBounded(t *testing.T) {
+	testkit.InOwnProcess(t, func() {
+		const limit, clients = 128, 24
+		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}))
+		s, reply := testkit.ServeWatched(t, testkit.ConsumeNothing), testkit.Pattern(pastPeersWindow)
+		var peers []net.Conn
+		for i := 0; i < clients; i++ {
+			c, peer := s.Connect(t)
+			testkit.Send(t, c, reply)
+			require.NoError(t, c.Close())
+			s.AwaitClose(t)
+			peers = append(peers, peer)
+		}
+		testkit.Eventually(t, func() bool { return netpoll.ReadStats().Open == limit/8 }, "an eighth of the limit to linger")
+		for _, peer := range peers {
+			testkit.ExpectRest(t, peer, reply)
+		}
+		testkit.Eventually(t, func() bool { return netpoll.ReadStats().Open == 0 }, "lingering to end")
+		startLingering(t)
+		assert.Equal(t, 1, netpoll.ReadStats().Open, "the room is free again")
+	})
+}
+
+// vanish makes a socket ignore every packet.
+func vanish(t *testing.T, c net.Conn) {
+	t.Helper()
+	raw, err := c.(*net.TCPConn).SyscallConn()
+	require.NoError(t, err)
+	dropAll := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	require.NoError(t, raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll)
+	}))
+	if err != nil {
+		t.Skipf("this system has no socket filters: %v", err)
+	}
+}
+
+func TestShutdownDoesNotWaitForTheEndOfOutputAlone(t *testing.T) {
+	t.Run("close_notify", func(t *testing.T) {
+		testkit.EachTLSVersion(t, func(t *testing.T, server, client *tls.Config) {
+			s := testkit.ServeWatched(t, testkit.ConsumeAll, netpoll.WithTLS(server))
+			socket := testkit.DialNet(t, s.Addr)
+			peer := tls.Client(socket, client)
+			require.NoError(t, peer.Handshake())
+			c := testkit.Await(t, s.Opened)
+			testkit.Send(t, c, "ping")
+			testkit.Expect(t, peer, "ping")
+			testkit.Send(t, peer, "pong") // carries the acknowledgement
+			vanish(t, socket)
+			require.NoError(t, s.Shutdown(testkit.Context(t)))
+		})
+	})
+	t.Run("FIN", func(t *testing.T) {
+		testkit.CheckLeaks(t)
+		s := testkit.ServeWatched(t, testkit.ConsumeAll)
+		c, peer := s.Connect(t)
+		testkit.Send(t, peer, "x")
+		vanish(t, peer)
+		testkit.CloseWrite(t, c)
+		require.NoError(t, s.Shutdown(testkit.Context(t)))
+	})
+}
+
+// readSlowly reads to the end, with a pause before each piece, and counts the bytes.
+func readSlowly(r io.Reader, piece int, pause time.Duration) (total int) {
+	for buf := make([]byte, piece); ; {
+		time.Sleep(pause)
+		n, err := io.ReadFull(r, buf)
+		if total += n; err != nil {
+			return total
+		}
+	}
+}
+
+const lateRequest = "a closed socket would answer this with a reset"
+
+func TestWriteAfterCloseWriteLosesNoOutput(t *testing.T) {
+	c, peer := testkit.CheckedPair(t)
+	reply := testkit.Pattern(pastPeersWindow)
+	testkit.Send(t, c, reply)
+	testkit.CloseWrite(t, c)
+	_, err := c.Write([]byte("x"))
+	require.ErrorIs(t, err, netpoll.ErrConnClosed)
+	require.NoError(t, c.Close())
+	testkit.Send(t, peer, lateRequest)
+	testkit.ExpectRest(t, peer, reply)
+}
+
+func TestWriteRacingWithCloseLosesNoOutput(t *testing.T) {
+	testkit.CheckLeaks(t)
+	reply := make([]byte, pastPeersWindow)
+	for round := 0; round < 300; round++ { // few rounds put the FIN inside a Write
+		c, peer := testkit.Pair(t, "tcp")
+		testkit.Send(t, c, reply)
+		closed := make(chan error, 1)
+		sent := len(reply)
+		for i := 0; ; i++ {
+			if i == 10 {
+				go func() { closed <- c.Close() }()
+			}
+			n, err := c.Write(reply[:1])
+			if sent += n; err != nil {
+				require.ErrorIs(t, err, net.ErrClosed)
+				break
+			}
+		}
+		require.NoError(t, testkit.Await(t, closed))
+		testkit.Send(t, peer, lateRequest)
+		got, err := io.Copy(io.Discard, peer)
+		require.GreaterOrEqual(t, got, int64(sent), "the peer's read ended with %v", err)
+		require.NoError(t, peer.Close())
+	}
+}
