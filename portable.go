@@ -14,6 +14,8 @@ import (
 
 type poller struct{}
 
+func (*poller) watch(int, token, readiness, readiness) error { return errors.ErrUnsupported }
+
 func newReactor() (*reactor, error) { return &reactor{poller: new(poller)}, nil }
 
 func ownSource(origin net.Listener) (source, error) { return borrowedSource(origin), nil }
