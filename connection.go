@@ -6,16 +6,21 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/netpoll/netpoll/internal/buffer"
-	"github.com/netpoll/netpoll/internal/sched"
+	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/cork"
+	"github.com/netpoll/netpoll/internal/transport"
+	"github.com/netpoll/netpoll/internal/unwrap"
 )
 
 // A Connection is a [net.Conn] whose input is read in the background, and which
 // can be read and written without copying.
 //
 // Every Connection that this package returns is also a [ReadWriter], a [Conn], an
-// [io.ReaderFrom] and an [io.WriterTo], and has the other methods of [TCPConnection].
+// [io.ReaderFrom] and an [io.WriterTo]. It has the other methods of [TCPConnection],
+// except IsHealthyForReuse, which only a dialled TCP connection has.
 //
 // Write may be called from any number of goroutines. But it sends the Writer's
 // pending bytes first, so it must not run while another goroutine uses the Writer.
@@ -62,62 +67,37 @@ type Conn interface {
 	Fd() (fd int)
 }
 
-// A connection is all that an idle socket costs, so each field counts.
+// A connection is all that an idle socket costs, so each field counts. What only
+// some connections need, or need only at times, is behind a pointer.
 // connection_state.go says who may touch what.
 type connection struct {
-	mu      sync.Mutex
-	state   state
-	holding atomic.Uint32 // whether the kernel holds output back: see heldOutput
+	mu     sync.Mutex
+	state  state
+	reason closeReason
+	traits traits
+	writer writerState
 
-	in   buffer.Input
-	need int64  // the handler is due once the input reaches this position
-	born uint32 // when the connection opened, in wrapping milliseconds
-
-	writeTurn turn // held throughout a Flush or Write
+	in        buffer.Input
 	out       buffer.Output
+	readLock  callLock // held throughout a Read or WriteTo
+	writeLock callLock // held throughout a Flush or Write
+	cork      cork.State
 
-	transport transport
-	reactor   *reactor
-	token     token
+	born       uint32       // when the connection opened, in wrapping milliseconds
+	lastActive atomic.Int64 // under WithMaxIdleTime, a clock.Instant; zero stands for just now
+	alarm      clock.Alarm
 
-	ctx                       context.Context
-	opts                      atomic.Pointer[options]
-	readTimeout, writeTimeout atomic.Int64
-	closeCallbacks            *closeCallback
-	cause                     *error // why it was closed
-	extras                    atomic.Pointer[extras]
-}
+	socket   transport.Socket
+	upper    atomic.Pointer[transport.Upper] // nil while the socket itself carries the bytes
+	reactor  *reactor
+	token    token
+	settings *settings
 
-// extras holds what a connection needs only once it waits, or uses a feature
-// that most do not.
-type extras struct {
-	readDeadline, writeDeadline atomic.Int64
-	lastActive                  atomic.Int64 // kept only under WithMaxIdleTime
-
-	// Guarded by the connection's lock.
-	readable, writable sched.Cond
-	wanted             int // the length that a reader is waiting for
-	timer              *time.Timer
-	timerAt            instant // zero unless the timer is set
-	inputErr           error   // what ended the input, unless that was a clean close
-	outputErr          error
-	progress           *progress // nil until something is followed
-	holds              int       // calls of Hold that are not yet released
-	discarded          int
-	waiters            []*waiter // for either turn, oldest first
-	backingOff         bool      // the kernel was short of memory, and the timer is to retry the send
-
-	readTurn turn // held throughout a Read
-	unsent   bool // a Flush has failed, and left bytes; guarded by the write turn
-
-	// The handler's, while it runs.
-	frame    frameScan
-	drainEnd int64 // the position from which Shutdown lets no request begin, or zero
-}
-
-type closeCallback struct {
-	run  CloseCallback
-	next *closeCallback
+	user       atomic.Pointer[userState]
+	timeLimits atomic.Pointer[timeLimits]
+	requests   atomic.Pointer[requests]
+	waits      *waits
+	ending     *ending
 }
 
 var _ interface {
@@ -126,22 +106,50 @@ var _ interface {
 	ReadWriter
 } = (*connection)(nil)
 
-// init makes c known to a reactor. The caller must go on to open it.
-func (c *connection) init(r *reactor, t transport, opts *options, traits flags) {
-	if s, ok := t.(*stream); ok {
-		s.owner = c
-		traits |= unpolled
+// traits are what kind of connection it is. They never change.
+type traits uint8
+
+const (
+	dialled  traits = 1 << iota // or adopted by NewFDConnection; not accepted
+	asTCP                       // the user knows it as a TCPConnection
+	asUnix                      // the user knows it as a UnixConnection
+	corks                       // the kernel can gather pipelined replies into one packet
+	splices                     // the kernel can move bytes to and from the descriptor itself
+	packets                     // a read takes one whole message, and drops what does not fit
+	unpolled                    // the socket is a Stream, which learns of the peer's end only by reading
+	wrapped                     // that Stream is over another package's net.Conn
+)
+
+func (t traits) has(anyOf traits) bool { return t&anyOf != 0 }
+
+// traitsOf returns the traits that follow from a socket's network.
+func traitsOf(addr net.Addr) traits {
+	if addr, ok := addr.(*net.UnixAddr); ok && addr != nil && (addr.Net == "unixgram" || addr.Net == "unixpacket") {
+		return packets
 	}
-	c.reactor, c.transport, c.ctx, c.born = r, t, context.Background(), now().millis()
-	c.opts.Store(opts)
-	c.state.set(preparing | traits)
-	if traits&dialled == 0 {
+	return 0
+}
+
+// init makes c, which has its socket, known to a reactor. The caller must go on to open it.
+func (c *connection) init(r *reactor, s *settings) {
+	c.reactor, c.settings, c.born = r, s, clock.Now().Millis()
+	c.beginPreparing()
+	if !c.traits.has(dialled) {
 		r.accepted.Add(1)
 	}
 	r.add(c, &c.token)
-	if opts.loop != nil && opts.loop.server.Stopping() { // Shutdown's sweep may have missed c
+	if s.loop != nil && s.loop.server.Stopping() { // Shutdown's sweep may have missed c
 		c.drain()
 	}
+}
+
+// useStream makes conn the socket. The caller has set the traits of its network.
+func (c *connection) useStream(conn net.Conn) *transport.Stream {
+	stream := transport.NewStream(conn, c.owner(), c.traits.has(packets))
+	if c.socket, c.traits = stream, c.traits|unpolled; stream.Wrapped() {
+		c.traits |= wrapped
+	}
+	return stream
 }
 
 // open runs the handshake and OnPrepare, and then lets the connection run.
@@ -149,23 +157,17 @@ func (c *connection) init(r *reactor, t transport, opts *options, traits flags) 
 func (c *connection) open(ctx context.Context) (err error) {
 	defer func() {
 		c.mu.Lock()
-		c.state.clear(preparing)
-		if c.state.set(listening); c.state.has(draining) {
-			c.receive() // which drain could not do yet
-		}
-		if c.opts.Load().onConnect != nil {
-			c.state.set(connecting)
-		}
+		c.endPreparing()
 		todo := c.advance()
-		if err == nil && c.cause != nil && c.cause != &errClosedLocally {
-			err = *c.cause
+		if err == nil && c.reason != byUser {
+			err = c.cause()
 		}
 		c.mu.Unlock()
-		c.start(todo)
+		c.dispatch(todo, nil)
 	}()
-	opts := c.opts.Load()
-	if opts.handshake != nil {
-		c.protect(func() { err = opts.handshake(ctx, c) })
+	s := c.settings
+	if s.handshake != nil {
+		c.protect(func() { err = s.handshake(ctx, c) })
 		if err != nil {
 			c.closeWith(err)
 		}
@@ -173,43 +175,65 @@ func (c *connection) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	c.readTimeout.Store(int64(max(opts.readTimeout, 0)))
-	c.writeTimeout.Store(int64(max(opts.writeTimeout, 0)))
-	_ = c.SetIdleTimeout(opts.keepAlive) // fails only if the peer is gone already
-	c.touch()
-	if opts.onPrepare != nil {
-		c.protect(func() { c.setContext(opts.onPrepare(c.self())) })
+	_ = c.SetIdleTimeout(s.keepAlive) // fails only if the peer is gone already
+	if s.onPrepare != nil {
+		c.protect(func() { c.setContext(s.onPrepare(c.self())) })
 	}
 	return nil
 }
 
-func (c *connection) setContext(ctx context.Context) {
-	if ctx != nil {
-		c.ctx = ctx
+// layer returns what carries the bytes.
+func (c *connection) layer() transport.Layer {
+	if upper := c.upper.Load(); upper != nil {
+		return *upper
 	}
+	return c.socket
 }
 
 // self returns the value by which the user knows c.
 func (c *connection) self() Connection {
-	if self := c.opts.Load().self; self != nil {
-		return self
+	switch {
+	case c.traits.has(asTCP):
+		return (*TCPConnection)(unsafe.Pointer(c))
+	case c.traits.has(asUnix):
+		return (*UnixConnection)(unsafe.Pointer(c))
 	}
 	return c
 }
 
-// core finds the connection inside a TCPConnection or a UnixConnection.
+// core finds the connection inside the types that embed one.
 func (c *connection) core() *connection { return c }
 
-// more returns the extras, making them if need be.
-func (c *connection) more() *extras {
-	if x := c.extras.Load(); x != nil {
-		return x
+var coreFinder unwrap.Finder[connection, Connection]
+
+// coreOf returns the connection behind c, or nil if c is not this package's.
+func coreOf(c Connection) *connection {
+	if core, ok := ourOwn(c); ok {
+		return core
 	}
-	x := new(extras)
-	x.readable.Init(&c.mu)
-	x.writable.Init(&c.mu)
-	c.extras.CompareAndSwap(nil, x)
-	return c.extras.Load()
+	core, delegates := coreFinder.Find(c)
+	if core == nil && delegates {
+		// A named field may be any other connection, such as the carrier of a
+		// multiplexed stream. It stands for c only if c hands out its Writer.
+		if w, ok := c.Writer().(interface{ core() *connection }); ok {
+			return w.core()
+		}
+	}
+	return core
+}
+
+// ourOwn is coreOf for a value that must not be a wrapper, as that may add
+// something to Read or Write.
+func ourOwn(value any) (*connection, bool) {
+	switch c := value.(type) {
+	case *connection:
+		return c, true
+	case *TCPConnection:
+		return c.core(), true
+	case *UnixConnection:
+		return c.core(), true
+	}
+	return nil, false
 }
 
 // Reader returns the connection itself.
@@ -222,13 +246,22 @@ func (c *connection) Writer() Writer { return c.gatherer() }
 func (c *connection) IsActive() bool { return !c.state.has(closed | peerClosed) }
 
 // LocalAddr returns the local address, also after Close.
-func (c *connection) LocalAddr() net.Addr { return c.transport.addresses().local }
+func (c *connection) LocalAddr() net.Addr { return c.socket.Addresses().Local }
 
 // RemoteAddr returns the peer's address, also after Close.
-func (c *connection) RemoteAddr() net.Addr { return c.transport.addresses().remote }
+func (c *connection) RemoteAddr() net.Addr { return c.socket.Addresses().Remote }
+
+// knownAddresses is for the library's own errors and logs, which must not wait
+// for a peer. It leaves out those of a wrapper that has yet to give any input.
+func (c *connection) knownAddresses() *transport.Addresses {
+	if c.traits.has(wrapped) && c.in.WritePos() == 0 {
+		return new(transport.Addresses)
+	}
+	return c.socket.Addresses()
+}
 
 // Fd returns the descriptor, or -1 if there is none or it has been closed.
-func (c *connection) Fd() (fd int) { return c.transport.fd() }
+func (c *connection) Fd() (fd int) { return c.socket.FD() }
 
 // SetIdleTimeout is SetKeepAlive for a duration.
 func (c *connection) SetIdleTimeout(timeout time.Duration) error {
@@ -241,16 +274,57 @@ func (c *connection) SetKeepAlive(second int) error {
 	if second < 1 {
 		return nil
 	}
-	return c.transport.setKeepAlive(second)
+	return c.socket.SetKeepAlive(second)
+}
+
+// A userState is made when the user first gives a connection something of its own.
+type userState struct {
+	ctx            context.Context           // written only by OnPrepare's and OnConnect's results
+	callbacks      atomic.Pointer[callbacks] // nil while they are those of the settings
+	closeCallbacks *closeCallback            // guarded by the connection's lock, until teardown
+}
+
+type closeCallback struct {
+	run  CloseCallback
+	next *closeCallback
+}
+
+func (c *connection) ownUserState() *userState {
+	if c.user.Load() == nil {
+		c.user.CompareAndSwap(nil, &userState{ctx: context.Background()})
+	}
+	return c.user.Load()
+}
+
+func (c *connection) context() context.Context {
+	if u := c.user.Load(); u != nil {
+		return u.ctx
+	}
+	return context.Background()
+}
+
+func (c *connection) setContext(ctx context.Context) {
+	if ctx != nil && (c.user.Load() != nil || ctx != context.Background()) {
+		c.ownUserState().ctx = ctx
+	}
+}
+
+func (c *connection) callbacks() *callbacks {
+	if u := c.user.Load(); u != nil {
+		if own := u.callbacks.Load(); own != nil {
+			return own
+		}
+	}
+	return &c.settings.callbacks
 }
 
 // SetOnRequest installs or replaces the handler, and starts it if input is buffered.
 func (c *connection) SetOnRequest(on OnRequest) error {
 	if on != nil {
-		c.reconfigure(func(o *options) {
-			o.onRequest = on
-			o.replacements++
-			c.need = 0
+		c.changeCallbacks(func(own *callbacks) {
+			own.onRequest = on
+			own.replacements++
+			c.setNeed(0)
 		})
 	}
 	return nil
@@ -259,7 +333,7 @@ func (c *connection) SetOnRequest(on OnRequest) error {
 // SetOnConnect replaces the OnConnect callback. It has an effect only during OnPrepare.
 func (c *connection) SetOnConnect(on OnConnect) error {
 	if on != nil {
-		c.reconfigure(func(o *options) { o.onConnect = on })
+		c.changeCallbacks(func(own *callbacks) { own.onConnect = on })
 	}
 	return nil
 }
@@ -268,16 +342,17 @@ func (c *connection) SetOnConnect(on OnConnect) error {
 // already and none has run, this one runs now.
 func (c *connection) SetOnDisconnect(on OnDisconnect) error {
 	if on != nil {
-		c.reconfigure(func(o *options) { o.onDisconnect = on })
+		c.changeCallbacks(func(own *callbacks) { own.onDisconnect = on })
 	}
 	return nil
 }
 
-func (c *connection) reconfigure(change func(*options)) {
+// changeCallbacks works on a copy, as a running handler reads them without the lock.
+func (c *connection) changeCallbacks(change func(*callbacks)) {
 	c.mu.Lock()
-	opts := *c.opts.Load()
-	change(&opts)
-	c.opts.Store(&opts)
+	own := *c.callbacks()
+	change(&own)
+	c.ownUserState().callbacks.Store(&own)
 	c.unlock()
 }
 
@@ -285,8 +360,9 @@ func (c *connection) reconfigure(change func(*options)) {
 func (c *connection) AddCloseCallback(callback CloseCallback) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if callback != nil && !c.state.has(tornDown) {
-		c.closeCallbacks = &closeCallback{callback, c.closeCallbacks}
+	if callback != nil && c.state.phase() < phaseTearingDown {
+		u := c.ownUserState()
+		u.closeCallbacks = &closeCallback{callback, u.closeCallbacks}
 	}
 	return nil
 }

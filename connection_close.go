@@ -1,9 +1,14 @@
 package netpoll
 
 import (
-	"os"
+	"io"
+	"sync/atomic"
+	"time"
 
+	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/sys"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
 // Close closes the connection and wakes the calls that are waiting on it. Output
@@ -13,11 +18,9 @@ import (
 // otherwise Close runs the close callbacks itself, so hold no lock that they take.
 // It may be called from anywhere, any number of times, and returns nil.
 func (c *connection) Close() error {
-	c.push()
+	c.uncork()
 	c.mu.Lock()
-	c.markClosed(&errClosedLocally)
-	c.state.set(closedLocally)
-	c.wakeAll() // also if it was closed already, since a Read may be waiting for its turn
+	c.markClosedLocally()
 	c.unlockAndTearDown()
 	return nil
 }
@@ -26,43 +29,23 @@ func (c *connection) Close() error {
 // and becomes the caller's. Input that is already buffered is not put back.
 // It fails with [ErrUnsupported] under TLS and on the portable backend.
 func (c *connection) Detach() error {
-	c.push()
+	c.uncork()
 	c.mu.Lock()
 	defer c.unlockAndTearDown()
-	if c.state.has(closed) {
+	switch {
+	case c.state.has(closed):
 		return c.closedError("when detach")
+	case c.upper.Load() != nil:
+		return Exception(ErrUnsupported, "Detach under TLS")
 	}
-	if err := c.transport.detach(c); err != nil {
+	if err := c.socket.Watch(c.owner(), 0); err != nil {
 		return err
 	}
-	c.markClosed(&errClosedLocally)
-	c.state.set(closedLocally | broken) // broken, so that it does not linger
+	if c.socket.Detach() != nil {
+		return Exception(ErrUnsupported, "Detach on the portable backend")
+	}
+	c.markDetached()
 	return nil
-}
-
-// Hold keeps c open for a reply that another goroutine will write. Until release
-// is called, c counts as busy: the peer's half-close, Shutdown, a bad frame and
-// the max idle time all wait, as for a running handler. Close does not. Call Hold
-// in OnRequest. A second call of release does nothing, and neither does Hold on a
-// Connection that is not this package's.
-func Hold(c Connection) (release func()) {
-	core := coreOf(c)
-	if core == nil {
-		return func() {}
-	}
-	core.mu.Lock()
-	core.more().holds++
-	core.mu.Unlock()
-	released := false
-	return func() {
-		core.touch()
-		core.mu.Lock()
-		if !released {
-			released = true
-			core.more().holds--
-		}
-		core.unlock()
-	}
 }
 
 // CloseCause returns why c was closed, nil if it is open, or [ErrUnsupported] if
@@ -75,79 +58,200 @@ func CloseCause(c Connection) error {
 	if core == nil {
 		return Exception(ErrUnsupported, "CloseCause on this connection")
 	}
-	if core.state.has(closed) {
-		return *core.cause
-	}
-	return nil
+	core.mu.Lock()
+	defer core.mu.Unlock()
+	return core.cause()
 }
 
 func (c *connection) closeWith(cause error) {
 	c.mu.Lock()
-	c.markClosed(&cause)
+	c.markFailed(cause)
 	c.unlock()
 }
 
 // drain starts the connection's part in Shutdown.
 func (c *connection) drain() {
 	c.mu.Lock()
-	c.state.set(draining)
-	c.receive() // a request that has reached the kernel is served
+	c.beginDraining()
 	c.unlock()
 }
 
-func (c *connection) markClosed(cause *error) {
-	if !c.state.has(closed) {
-		c.cause = cause // before the flag, which publishes it
-		c.state.set(closed)
-		c.wakeAll()
-	}
+// The rest of this file runs with mu held.
+
+// An ending is made for a connection whose end is not a plain one: it has an error, or lingers.
+type ending struct {
+	cause     error // of a close byError
+	inputErr  error // what ended the input, unless that was a clean close
+	outputErr error // what broke the output
+	discarded int   // input read after the close
+	progress  progress
 }
 
-// fail ends a connection that the poller cannot watch.
-func (c *connection) fail(err error) {
-	c.markClosed(&err)
-	c.state.set(broken)
-	if c.state.has(lingering) {
-		c.linger()
+func (c *connection) end() *ending {
+	if c.ending == nil {
+		c.ending = new(ending)
 	}
-	_ = c.transport.watch(c, 0)
+	return c.ending
 }
 
-// checkForReset asks the socket what no read is going to tell, and reports whether it is broken.
-func (c *connection) checkForReset() bool {
-	var err error
-	if !c.state.has(broken) {
-		c.transport.withTCP(func(fd int) { err = sys.TakeError(fd) })
+func (c *connection) inputErr() error {
+	if c.ending == nil {
+		return nil
 	}
-	if err != nil {
-		c.markBroken(os.NewSyscallError("read", err))
+	return c.ending.inputErr
+}
+
+func (c *connection) cause() error {
+	switch c.reason {
+	case byUser:
+		return errClosedLocally
+	case byInputEnd:
+		if err := c.inputErr(); err != nil {
+			return err
+		}
+		return io.EOF
+	case byShutdown:
+		return ErrShutdown
+	case byIdleTime:
+		return ErrMaxIdleTime
+	case byError:
+		return c.ending.cause
+	}
+	return nil
+}
+
+// Lingering.
+//
+// Closing a socket that then receives input makes the kernel send a reset and drop
+// the output that it holds. So a connection lingers until that output is
+// acknowledged. If it stops sooner, the kernel goes on alone, and either delivers
+// everything or resets. Output that never reached the kernel is different: the
+// kernel would end the stream cleanly without it, so we ask for the reset ourselves.
+
+const (
+	// maxDiscard bounds the input that a lingering connection reads and drops.
+	maxDiscard = 64 << 20
+	// blindTime is how long to linger where nothing tells of progress, as in net/http.
+	blindTime = 500 * time.Millisecond
+	// maxStalls is how many stall limits a peer that keeps sending may acknowledge
+	// nothing for. A slow reader's window opens rarely, and until it does only its
+	// input tells it from a stalled one.
+	maxStalls = 10
+)
+
+// lingerers counts the process's lingering connections.
+var lingerers atomic.Int64
+
+// admitLingerer leaves most of the process's descriptors to open connections.
+func admitLingerer() bool {
+	if lingerers.Add(1) <= int64(min(sys.DescriptorLimit()/8, 16<<10)) {
+		return true
+	}
+	lingerers.Add(-1)
+	return false
+}
+
+// linger returns the work that releases the socket, or none if it is to stay open for now.
+func (c *connection) linger() work {
+	if !c.writeLock.is(lockRetired) {
+		if !c.writeLock.retire() { // only once the last write has returned is it known whether it was cut short
+			return 0
+		}
+		if todo := c.announceEnd(); todo != 0 {
+			return todo
+		}
+	}
+	out := c.outstanding()
+	if !out.None() && c.worthWaitingFor(out) {
+		return 0
+	}
+	lingerers.Add(-1)
+	return c.releaseAfter(out)
+}
+
+// announceEnd is linger's first step.
+func (c *connection) announceEnd() work {
+	if c.upper.Load() != nil && !c.writer.cutShort && !c.resetsOnClose() {
+		_ = c.layer().CloseWrite() // TLS must send close_notify
+	}
+	out := c.outstanding()
+	if out.None() || c.state.has(broken) || c.resetsOnClose() || !admitLingerer() {
+		return c.releaseAfter(out)
+	}
+	if !c.writer.cutShort {
+		_ = c.layer().CloseWrite()
+	}
+	c.end().progress = progress{}
+	c.receiveLater()
+	return 0
+}
+
+func (c *connection) releaseAfter(out transport.Undelivered) work {
+	if c.writer.cutShort || out.Ours > 0 {
+		return releaseWork | resetWork
+	}
+	return releaseWork
+}
+
+// resetsOnClose reports whether the user has set SO_LINGER to zero.
+func (c *connection) resetsOnClose() bool {
+	var resets bool
+	c.socket.WithTCP(func(fd int) { resets = sys.ResetsOnClose(fd) })
+	return resets
+}
+
+// outstanding returns the output that releasing the socket now could lose.
+func (c *connection) outstanding() transport.Undelivered {
+	_, err := c.layer().Send(nil, 0, false)
+	if err == nil && (c.state.has(broken) || (c.state.has(inputEnded) && !c.writer.cutShort)) {
+		return transport.Undelivered{} // the kernel has it all, and nothing will provoke a reset
+	}
+	out := c.layer().Undelivered(c.writer.cutShort)
+	switch {
+	case transport.MustWait(err):
+		out.Unsure = true // the mark of the end, at least, has yet to be sent
+	case err != nil:
+		c.markBroken(err)
+	}
+	return out
+}
+
+func (c *connection) worthWaitingFor(out transport.Undelivered) bool {
+	if c.state.has(inputEnded) { // then no read would tell of a reset
+		c.checkForReset()
 	}
 	if c.state.has(broken) {
-		c.markPeerClosed()
+		return false
 	}
-	return c.state.has(broken)
+	e, left, limit := c.end(), int64(out.Ours+out.Kernels), limits.Stall()
+	if left == 0 {
+		return c.progressing(0, min(limit, blindTime))
+	}
+	if p := &e.progress; p.since != 0 && p.discarded != e.discarded {
+		p.discarded, p.extension = e.discarded, min(clock.Now().Sub(p.since), (maxStalls-1)*limit)
+	}
+	return c.progressing(left, limit)
 }
 
-func (c *connection) markPeerClosed() {
-	if !c.state.has(peerClosed) {
-		c.state.set(peerClosed)
-		c.wakeAll()
-	}
+// A progress follows a count whose changes no event announces.
+type progress struct {
+	count     int64
+	since     clock.Instant // when count last changed, or zero at first
+	extension time.Duration // of the limit, until it changes again
+	discarded int           // how much input has been seen
 }
 
-// teardown runs the close callbacks and gives up the transport.
-func (c *connection) teardown() {
-	if callback := c.closeCallbacks; callback != nil {
-		c.closeCallbacks = callback.next
-		defer c.teardown() // deferred, as a callback may call runtime.Goexit
-		c.protect(func() { _ = callback.run(c.self()) })
-		return
+// progressing reports whether count has changed within limit, and has the alarm look again.
+func (c *connection) progressing(count int64, limit time.Duration) bool {
+	e, now := c.end(), clock.Now()
+	p := &e.progress
+	if p.since == 0 || count != p.count {
+		*p = progress{count: count, since: now, discarded: e.discarded}
 	}
-	c.mu.Lock()
-	c.reactor.closed[closeKindOf(*c.cause)].Add(1)
-	c.state.set(lingering | listening)
-	c.unlock()
-	if loop := c.opts.Load().loop; loop != nil {
-		loop.freeSeat() // lingering keeps no new client out
+	stuck := now.Sub(p.since)
+	if limit += p.extension; stuck >= limit {
+		return false
 	}
+	c.wakeAt(now.Add(min(max(stuck, 10*time.Millisecond), time.Second, limit-stuck)))
+	return true
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"github.com/netpoll/netpoll/internal/buffer"
+	"github.com/netpoll/netpoll/internal/clock"
 )
 
 // Len returns the number of unread bytes buffered now.
@@ -44,7 +45,7 @@ func (c *connection) Skip(n int) (err error) {
 // Until is Next up to and including delim. If it fails, it consumes and returns
 // all that is buffered, along with the error.
 func (c *connection) Until(delim byte) (line []byte, err error) {
-	n, err := c.in.LineLength(delim, c.opts.Load().maxMessage, c.await)
+	n, err := c.in.LineLength(delim, c.settings.maxMessage, c.require)
 	if err != nil {
 		n = c.Len()
 	}
@@ -100,11 +101,11 @@ func (c *connection) Release() (err error) {
 // peer's last byte, and leaves slices from Next and Peek intact. On a packet
 // socket it gives one message, and drops the part that does not fit.
 func (c *connection) Read(p []byte) (int, error) {
-	expiry, err := c.takeReadTurn()
+	expiry, err := c.lockReads()
 	if err != nil {
 		return 0, err
 	}
-	defer c.endTurn(&c.more().readTurn)
+	defer c.unlockCall(&c.readLock)
 	if len(p) > 0 && c.keepsMessages() {
 		return c.readMessage(p, expiry)
 	}
@@ -117,17 +118,17 @@ func (c *connection) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// readyToRead is require with the rules and errors of a net.Conn. An expiry of zero has yet to be set.
-func (c *connection) readyToRead(n int, expiry instant) error {
+// readyToRead is require with the rules and errors of a net.Conn.
+func (c *connection) readyToRead(n int, expiry clock.Instant) error {
 	switch {
 	case c.state.has(closedLocally):
 		return c.asReadError(errClosedLocally)
-	case instant(c.more().readDeadline.Load()).passed():
+	case c.deadline(reading).Passed():
 		return c.timedOut(ErrReadTimeout)
 	case c.in.Holds(n):
 		return nil
 	}
-	return c.asReadError(c.awaitBy(n, expiry))
+	return c.asReadError(c.await(n, expiry))
 }
 
 func (c *connection) asReadError(err error) error {
@@ -139,73 +140,76 @@ func (c *connection) asReadError(err error) error {
 		return io.EOF
 	}
 	// net/http drops a connection quietly only for this type.
-	op := &net.OpError{Op: "read", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+	addrs := c.knownAddresses()
+	op := &net.OpError{Op: "read", Source: addrs.Local, Addr: addrs.Remote, Err: err}
 	if op.Source != nil {
 		op.Net = op.Source.Network()
 	}
 	return op
 }
 
+// require returns once n bytes are buffered.
 func (c *connection) require(n int) error {
 	if c.in.Holds(n) {
 		return nil
 	}
-	return c.await(n)
+	return c.await(n, 0)
 }
 
-// await waits until n bytes are buffered.
-func (c *connection) await(n int) error { return c.awaitBy(n, 0) }
-
-// awaitBy is await for a call whose timeout may be running already.
-func (c *connection) awaitBy(n int, expires instant) error {
-	if limit := c.opts.Load().waitLimit; n > limit {
+// await is require for a call that has to wait.
+func (c *connection) await(n int, expiry clock.Instant) (err error) {
+	if limit := c.settings.waitLimit; n > limit {
 		return buffer.TooLarge(int64(n), limit)
 	}
-	c.push() // the peer may be waiting for our replies before it sends more
-	x, expiry := c.more(), c.readExpiry(expires)
-	c.mu.Lock()
-	var err error
+	w, expiry := c.beginReadWait(expiry)
 	for err == nil && c.Len() < n {
-		x.wanted = c.reserve(n)
+		w.wanted = c.reserve(n)
 		err = c.waitForInput(expiry)
 	}
-	if x.wanted = 0; err == nil {
+	if err == nil {
 		c.in.ExpectLike(n)
 	}
+	c.endReadWait()
 	c.mu.Unlock()
 	return err
 }
 
-// readExpiry returns expires, or if that is zero starts the read timeout now.
-func (c *connection) readExpiry(expires instant) instant {
-	if expires != 0 {
-		return expires
+// beginReadWait takes mu. It starts the read timeout, unless the call has an expiry already.
+func (c *connection) beginReadWait(expiry clock.Instant) (*waits, clock.Instant) {
+	c.uncork() // the peer may be waiting for our replies before it sends more
+	if expiry == 0 {
+		expiry = c.expiry(reading)
 	}
-	return expiry(&c.readTimeout)
+	c.mu.Lock()
+	return c.beginWait(), expiry
+}
+
+func (c *connection) endReadWait() {
+	c.waits.wanted = 0
+	c.endWait()
 }
 
 // waitForInput waits once, or says why no input can come.
-func (c *connection) waitForInput(expiry instant) error {
-	s, x := c.state.load(), c.more()
-	switch {
+func (c *connection) waitForInput(expiry clock.Instant) error {
+	switch s := c.state.load(); {
 	case s&closedLocally != 0:
 		return errClosedLocally
-	case s&closed != 0 && c.cause != &io.EOF && c.cause != &x.inputErr:
+	case s&closed != 0 && c.reason != byInputEnd:
 		return c.closedError("wait read")
 	case s&inputEnded != 0:
-		return closedBy(ErrEOF, "peer close", x.inputErr)
-	case c.due(limitOf(&x.readDeadline, expiry)):
+		return closedBy(ErrEOF, "peer close", c.inputErr())
+	case c.due(c.limit(reading, expiry)):
 		return c.timedOut(ErrReadTimeout)
 	case s&listening == 0:
-		c.state.set(listening)
+		c.listen()
 	}
-	c.wait(&x.readable)
+	c.wait(&c.waits.input)
 	return nil
 }
 
 // madeRoom follows a read that consumes. It resumes a paused connection if it can.
 func (c *connection) madeRoom() {
-	if c.state.has(paused | packets) {
+	if c.state.has(paused) || c.traits.has(packets) {
 		c.resume()
 	}
 }
@@ -219,7 +223,7 @@ func (c *connection) resume() {
 		c.mu.Unlock()
 		return
 	}
-	c.touch() // the silence is of our making
+	c.markActive() // nothing arrived during the pause only because we were not reading
 	c.unlock()
 }
 
@@ -232,4 +236,48 @@ func (c *connection) tidy() {
 		c.mu.Unlock()
 	}
 	c.madeRoom()
+}
+
+// readMessage is Read for a packet socket. Like package net it drops what does not fit in p.
+func (c *connection) readMessage(p []byte, expiry clock.Instant) (int, error) {
+	size, err := c.awaitMessage(expiry)
+	n := min(size, len(p))
+	// The handshake reads a stream. So may a listener's wrapper, for all we know.
+	if c.state.has(handshaking) || c.traits.has(wrapped) {
+		size = n
+	}
+	c.in.Skip(size, p[:n])
+	c.tidy()
+	return n, err
+}
+
+// awaitMessage is readyToRead for a message, and returns how much of it is unread.
+func (c *connection) awaitMessage(expiry clock.Instant) (size int, err error) {
+	if err := c.readyToRead(0, 0); err != nil {
+		return 0, err
+	}
+	w, expiry := c.beginReadWait(expiry)
+	m, found := c.messages(), false
+	for w.wanted = 1; err == nil; err = c.waitForInput(expiry) {
+		if size, found = m.Next(c.in.ReadPos()); found {
+			break
+		}
+	}
+	emptyErr := m.emptyErr
+	c.endReadWait()
+	c.mu.Unlock()
+	if found && size == 0 {
+		return 0, emptyErr
+	}
+	return size, c.asReadError(err)
+}
+
+// tookEmptyMessage reports whether a handler that has consumed no bytes has made progress all the same.
+func (c *connection) tookEmptyMessage() bool {
+	if !c.keepsMessages() {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.messages().TookEmpty()
 }

@@ -1,57 +1,50 @@
 package netpoll
 
 import (
-	"io"
-
 	"github.com/netpoll/netpoll/internal/buffer"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
-// This file moves input from the transport into the buffer. All of it runs with mu held.
+// This file decides how much input is read, and when. All of it runs with mu held.
 
-const (
-	// readsPerTurn keeps a flood from starving the other connections of a poller.
-	readsPerTurn = 4
-
-	// maxPacket is above the largest message that a unix socket sends by default.
-	maxPacket = 256 << 10
-)
+// readsPerEvent keeps a flood from starving the other connections of a poller.
+const readsPerEvent = 4
 
 // receive reads what has arrived, as far as there is room, and returns how much.
 func (c *connection) receive() (total int) {
 	for reads := 0; c.interest()&readable != 0; reads++ {
 		if c.state.has(bypassed) {
-			c.more().readable.Broadcast()
+			c.wakeReader()
 			break
 		}
 		room := c.room()
 		if room <= 0 {
-			// A reader who makes room after this sees the flag; advance sees one who did before.
-			c.state.set(paused)
+			c.pause()
 			break
 		}
-		if reads == readsPerTurn {
-			c.state.set(unread)
+		if reads == readsPerEvent {
+			c.receiveLater()
 			break
 		}
 		n, err := c.readOnce(room)
 		total += n
 		if err != nil {
-			if err != errWouldBlock {
+			if err != transport.ErrWouldBlock {
 				c.endInput(err)
 			}
 			break
 		}
-		if n == room && room < worthwhileRead(c.opts.Load()) {
+		if n == room && room < c.worthwhileRead() {
 			// The message limit cut this read short. A reader who keeps making a
 			// little room would otherwise keep the pause from ever beginning.
-			c.state.set(paused)
+			c.pause()
 			break
 		}
 	}
 	if total > 0 {
 		c.countReceived(total)
-		if x := c.extras.Load(); x != nil && x.wanted > 0 && c.Len() >= x.wanted {
-			x.readable.Broadcast()
+		if w := c.waits; w != nil && w.wanted > 0 && c.Len() >= w.wanted {
+			c.wakeReader()
 		}
 	}
 	return total
@@ -59,14 +52,15 @@ func (c *connection) receive() (total int) {
 
 func (c *connection) countReceived(n int) {
 	c.reactor.bytesIn.Add(int64(n))
-	c.touch()
+	c.markHeard()
+	c.markActive()
 }
 
 // room returns how much may be read now.
 func (c *connection) room() int {
-	s, opts := c.state.load(), c.opts.Load()
+	s, settings := c.state.load(), c.settings
 	if s&closed != 0 {
-		if s&peerClosed != 0 || c.more().discarded < maxDiscard { // what precedes a FIN is bounded too
+		if s&peerClosed != 0 || c.end().discarded < maxDiscard { // the kernel's buffer bounds what precedes a FIN
 			return buffer.ReadSize
 		}
 		return 0
@@ -74,54 +68,52 @@ func (c *connection) room() int {
 	needed := c.awaited()
 	// A stuck Flush's peer may not read until we do. And with OnConnect over and no
 	// handler, perhaps nobody will consume, yet teardown waits for the input's end.
-	if s&flushStuck != 0 || (s&(peerClosed|running) == peerClosed && opts.onConnect != nil && opts.onRequest == nil) {
-		needed = max(needed, opts.maxMessage)
+	if c.writer.has(flushStuck) || (s&(peerClosed|serving) == peerClosed && c.callbacks().onlyOnConnect()) {
+		needed = max(needed, settings.maxMessage)
 	}
-	buffered, target := c.Len(), max(opts.readLimit, needed)
+	buffered, target := c.Len(), max(settings.readLimit, needed)
 	if buffered >= target {
 		return 0
 	}
 	// A read may overshoot the read limit, but not the message limit. Near that one
 	// the pause goes on until a worthwhile read fits, unless more bytes are needed.
-	worthwhile, free := worthwhileRead(opts), opts.waitLimit-buffered
-	if s&paused != 0 && needed <= buffered && free < min(worthwhile, opts.waitLimit/2) {
+	worthwhile, free := c.worthwhileRead(), settings.waitLimit-buffered
+	if s&paused != 0 && needed <= buffered && free < min(worthwhile, settings.waitLimit/2) {
 		return 0
 	}
 	return min(max(target-buffered, worthwhile), free)
 }
 
 // worthwhileRead is the smallest read that repays its system call.
-func worthwhileRead(opts *options) int { return min(max(opts.readLimit, 4<<10), 64<<10) }
+func (c *connection) worthwhileRead() int { return min(max(c.settings.readLimit, 4<<10), 64<<10) }
 
 // awaited returns the length that a reader, a frame or a stalled handler is waiting for.
 func (c *connection) awaited() (n int) {
-	if x := c.extras.Load(); x != nil {
-		n = x.wanted
+	if c.waits != nil {
+		n = c.waits.wanted
 	}
-	if c.need != 0 && c.need != never && !c.state.has(running) {
-		n = max(n, int(min(c.need-c.in.ReadPos(), int64(c.opts.Load().maxMessage))))
+	if need := c.peekRequests().need; need != 0 && need != never && !c.state.has(serving) {
+		n = max(n, int(min(need-c.in.ReadPos(), int64(c.settings.maxMessage))))
 	}
 	return n
 }
 
-func (c *connection) readOnce(room int) (int, error) {
-	if c.keepsMessages() {
+func (c *connection) readOnce(room int) (n int, err error) {
+	switch {
+	case c.keepsMessages():
 		return c.receiveMessage()
-	}
-	if c.state.has(closed) {
-		n, err := buffer.Discard((*inputSource)(c))
-		c.more().discarded += n
+	case c.state.has(closed):
+		n, err = buffer.Discard(c.layer())
+		c.end().discarded += n
 		return n, err
 	}
-	return c.in.Fill((*inputSource)(c), room, c.awaited())
+	if upper := c.upper.Load(); upper != nil {
+		return c.in.Fill(*upper, room, c.awaited())
+	}
+	return c.in.Fill(c.socket, room, c.awaited())
 }
 
-// An inputSource is a connection's transport as a [buffer.Source].
-type inputSource connection
-
-func (s *inputSource) Recv(p []byte) (int, error) { return s.transport.recv(p) }
-
-// reserve is [buffer.Input.Reserve] for a stream. Messages arrive in blocks of their own.
+// reserve is [buffer.Input.Reserve], which would join the messages of a packet socket.
 func (c *connection) reserve(n int) (next int) {
 	if c.keepsMessages() {
 		return n
@@ -129,11 +121,43 @@ func (c *connection) reserve(n int) (next int) {
 	return c.in.Reserve(n)
 }
 
-func (c *connection) endInput(err error) {
-	if err != io.EOF {
-		c.more().inputErr = err
-		c.markBroken(err)
+// keepsMessages is false under TLS, which makes a stream of any socket.
+func (c *connection) keepsMessages() bool { return c.traits.has(packets) && c.upper.Load() == nil }
+
+// messages are the bounds within a packet socket's input. That is still one run of
+// bytes, which is what Reader calls see; only Read and WriteTo go by the bounds.
+type messages struct {
+	buffer.Messages
+	emptyErr error // what Read gives for an empty one
+}
+
+func (c *connection) messages() *messages {
+	r := c.keepRequests()
+	if r.messages == nil {
+		r.messages = new(messages)
 	}
-	c.state.set(inputEnded | peerClosed)
-	c.wakeAll()
+	return r.messages
+}
+
+// receiveMessage is readOnce for a packet socket.
+func (c *connection) receiveMessage() (int, error) {
+	b, err := c.socket.RecvMessage()
+	if b == nil {
+		return 0, err
+	}
+	n, m := b.Len, c.messages()
+	switch {
+	case c.state.has(closed):
+		c.end().discarded += n
+		b.Release()
+	case n == 0:
+		m.Add(0)
+		m.emptyErr, err = err, nil
+		c.wakeReader()
+		b.Release()
+	default:
+		m.Add(n)
+		c.in.Add(b)
+	}
+	return n, err
 }

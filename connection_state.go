@@ -1,89 +1,114 @@
 package netpoll
 
 import (
+	"errors"
 	"io"
+	"os"
+	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/assert"
 	"github.com/netpoll/netpoll/internal/buffer"
+	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/limits"
-	"github.com/netpoll/netpoll/internal/runner"
-	"github.com/netpoll/netpoll/internal/worker"
+	"github.com/netpoll/netpoll/internal/sys"
 )
 
-// This file is the whole of a connection's life:
+// This file has every change to a connection's state word: a phase, and some flags.
 //
-//	preparing ─▶ open ─▶ closed ─▶ tornDown ─▶ (lingering) ─▶ released
+// Whoever changes anything does so under mu, and then calls advance, which alone
+// decides what follows. What it grants is started once mu is released. The word is
+// atomic only so that it can be read without the lock.
 //
-// Whoever changes anything does so under mu, and then calls advance, which
-// alone decides what follows. The state is atomic only so that it can be read
-// without the lock.
+// Invariants, which checkInvariants asserts in debug builds:
+//  1. The phase only moves forward.
+//  2. Only the holder of preparing, serving or notifying calls the matching
+//     callbacks. They are granted only while the connection is open.
+//  3. Teardown is granted once, when it is closed and those three are clear.
+//  4. Whoever clears one of them calls advance, so no input goes unnoticed.
 //
-// Invariants:
-//  1. Only the holder of preparing, running or notifying calls the matching
-//     callbacks. advance grants none of them once closed is set.
-//  2. Teardown is granted once, when closed is set and those three are clear.
-//  3. Whoever clears one of them calls advance, so no input goes unnoticed.
-//  4. User code never runs with mu held.
+// Nothing waits under mu, and no callback or Framer runs under it. Reading does
+// happen there, and under TLS that runs crypto/tls, and so a Config's Rand.
 //
 // Ownership:
-//   - The descriptor is the transport's until released, or until Detach.
+//   - The descriptor is the socket's until it is released or detached.
 //   - The spare room in the input's last block belongs to the holder of mu. The
 //     bytes published, and their blocks, belong to the one reader, who takes mu
 //     only to wait or to give the last block back.
 //   - Output blocks belong to the one writer, who sends them itself.
 //   - Closing frees no block, as it cannot know who is using one. Release does
 //     nothing from then on, and the collector takes what is left.
-type flags uint32
+
+// A phase is a stage of a connection's life.
+type phase uint32
 
 const (
-	// Who is running user code.
-	preparing   flags = 1 << iota // the handshake or OnPrepare
-	handshaking                   // within preparing
-	running                       // OnConnect or OnRequest, queued or begun
-	connecting                    // OnConnect has yet to return
-	notifying                     // OnDisconnect, queued or begun
-	notified                      // OnDisconnect has been granted
+	phaseOpen        phase = iota
+	phaseClosed            // no callback begins, and no write succeeds
+	phaseTearingDown       // the close callbacks are running
+	phaseLingering         // the socket stays open until the output is delivered
+	phaseReleased          // closing the socket has been granted
+)
 
-	// Input.
-	listening  // input is wanted; not until OnPrepare returns, unless that reads
-	paused     // the buffer is full
-	unread     // input may be waiting that no event will announce
-	bypassed   // WriteTo is reading the socket itself
-	peerClosed // the peer has closed or reset its side
-	inputEnded // and everything that it sent has been read
+// flags are the state word's bits.
+type flags uint32
 
-	// Output.
-	writing      // a write has had to wait, and has not returned
-	flushStuck   // and it is a Flush on a dialled connection, which has waited for a while
-	awaitingRoom // the poller is to report when the transport is writable
-	becameRoom   // and it has
-	broken       // a write has failed, or the peer has reset: none can succeed
-	outputEnded  // CloseWrite has been called
+// closed is the bits that hold the phase, so some are set in every phase but the first.
+const closed flags = 1<<3 - 1
 
-	// Ending.
+const (
+	// Who is running the user's code.
+	preparing   flags = (closed + 1) << iota // the handshake or OnPrepare
+	handshaking                              // the handshake
+	serving                                  // OnConnect or OnRequest, queued or begun
+	connecting                               // OnConnect has yet to return
+	notifying                                // OnDisconnect, queued or begun
+	notified                                 // OnDisconnect has been granted
+
+	// How input is read.
+	listening   // input is wanted; not until OnPrepare returns, unless that reads
+	paused      // the buffer is full
+	mustReceive // input may be waiting that no event will announce
+	bypassed    // WriteTo is reading the socket itself
+
+	// What has happened. None of these is ever undone, except by a TLS handshake.
+	heard         // some input has arrived
+	peerClosed    // the peer has closed or reset its side
+	inputEnded    // peerClosed, and everything that the peer sent has been read
+	outputEnded   // CloseWrite has been called
+	broken        // a write has failed, or the peer has reset: no write can succeed
 	draining      // the server is shutting down
-	closed        // no callback begins, and no write succeeds
-	closedLocally // and Read fails even if input is left
-	tornDown      // the close callbacks have been granted
-	lingering     // the descriptor stays open until the output is delivered
-
-	// What kind of connection it is.
-	dialled
-	holdsBack // the kernel can gather pipelined replies into one packet
-	packets   // a read takes one whole message, and drops what does not fit
-	secured   // the transport is TLS
-	unpolled  // the transport is a stream, which learns of the peer's end only by reading
+	closedLocally // Close has been called, so Read fails even if input is left
 )
 
 type state struct{ bits atomic.Uint32 }
 
 func (s *state) load() flags          { return flags(s.bits.Load()) }
 func (s *state) has(anyOf flags) bool { return s.load()&anyOf != 0 }
+func (s *state) phase() phase         { return phase(s.load() & closed) }
 func (s *state) set(f flags)          { s.bits.Store(uint32(s.load() | f)) }
 func (s *state) clear(f flags)        { s.bits.Store(uint32(s.load() &^ f)) }
 
-// work is what advance has granted, to be started once mu is released.
+func (s *state) enter(p phase) {
+	assert.That(p == s.phase()+1, "the phase moves forward, a step at a time")
+	s.bits.Store(uint32(s.load()&^closed) | uint32(p))
+}
+
+// A closeReason says why a connection left phaseOpen.
+type closeReason uint8
+
+const (
+	stillOpen  closeReason = iota
+	byUser                 // Close or Detach
+	byInputEnd             // the peer's last byte was served; ending.inputErr says if the end was clean
+	byShutdown
+	byIdleTime
+	byError // ending.cause says which
+)
+
+// work is what advance has granted.
 type work uint8
 
 const (
@@ -91,6 +116,8 @@ const (
 	notifyWork
 	receiveWork
 	teardownWork
+	releaseWork
+	resetWork // with releaseWork: the peer is to see a reset
 )
 
 // advance makes every transition that is due.
@@ -101,32 +128,53 @@ func (c *connection) advance() (todo work) {
 	if !c.state.has(closed) {
 		todo = c.advanceOpen()
 	}
-	if c.state.has(lingering) {
-		c.linger()
-	}
-	if err := c.transport.watch(c, c.interest()); err != nil {
-		c.fail(err)
+	todo |= c.advanceLingering()
+	if err := c.socket.Watch(c.owner(), c.interest()); err != nil {
+		c.markFailed(err)
+		c.state.set(broken)
+		todo |= c.advanceLingering()
+		_ = c.socket.Watch(c.owner(), 0)
 	}
 
 	s := c.state.load()
-	if s&(unread|paused) == unread {
-		c.state.clear(unread)
+	if s&(mustReceive|paused) == mustReceive {
+		c.state.clear(mustReceive)
 		todo |= receiveWork
 	}
-	if s&(closed|preparing|running|notifying|tornDown) == closed {
-		c.state.set(tornDown)
+	if s&(closed|preparing|serving|notifying) == flags(phaseClosed) {
+		c.state.enter(phaseTearingDown)
 		todo |= teardownWork
 	}
+	if assert.Enabled {
+		c.checkInvariants(todo)
+	}
 	return todo
+}
+
+func (c *connection) checkInvariants(granted work) {
+	s, p := c.state.load(), c.state.phase()
+	implies := func(a, b flags) bool { return s&a == 0 || s&b != 0 }
+	assert.That(!c.mu.TryLock(), "the state changes under the lock")
+	assert.That(p < phaseTearingDown || s&(preparing|serving|notifying) == 0, "no callback runs from teardown on")
+	assert.That(granted&serveWork == 0 || s&preparing == 0, "the handler waits for OnPrepare")
+	assert.That(granted&notifyWork == 0 || s&(preparing|connecting) == 0, "OnDisconnect waits for OnConnect")
+	assert.That((p == phaseOpen) == (c.reason == stillOpen), "a closed connection has a reason")
+	assert.That(implies(handshaking, preparing), "the handshake is part of preparing")
+	assert.That(implies(connecting, serving|closed), "a pending OnConnect has been granted")
+	assert.That(implies(notifying, notified) && implies(notified, peerClosed), "OnDisconnect follows the peer's close")
+	assert.That(implies(inputEnded, peerClosed), "only the peer ends the input")
+	assert.That(implies(closedLocally, closed), "Close closes")
+	assert.That(p != phaseReleased || c.writeLock.is(lockRetired), "the socket outlasts the last write")
+	assert.That(c.waits == nil || c.waits.users > 0, "waits are held only while someone waits")
 }
 
 func (c *connection) advancePaused() {
 	// With OnConnect over and no handler, perhaps nobody will ever read again. Yet
 	// teardown waits for the input's end, so a reset has to be found another way.
-	s, opts := c.state.load(), c.opts.Load()
-	unattended := opts.onConnect != nil && opts.onRequest == nil && s&(preparing|running|closed|inputEnded) == 0
-	if unattended && s&(peerClosed|unpolled) != 0 && !c.checkForReset() {
-		c.wakeAt(now().add(time.Second))
+	s := c.state.load()
+	unattended := c.callbacks().onlyOnConnect() && s&(preparing|serving|closed|inputEnded) == 0
+	if unattended && (s&peerClosed != 0 || c.traits.has(unpolled)) && !c.checkForReset() {
+		c.wakeAt(clock.After(time.Second))
 	}
 	if c.room() > 0 {
 		c.state.clear(paused)
@@ -134,92 +182,91 @@ func (c *connection) advancePaused() {
 	}
 	if unattended && c.state.load()&(paused|broken|peerClosed) == paused|broken|peerClosed {
 		// If the reset followed a FIN, the input is whole, and is kept for a reader that goes on.
-		if x := c.more(); x.inputErr != nil || !c.progressing(c.in.ReadPos(), limits.Stall()) {
-			c.endInput(x.outputErr)
+		if e := c.end(); e.inputErr != nil || !c.progressing(c.in.ReadPos(), limits.Stall()) {
+			c.endInput(e.outputErr)
 		}
 	}
 }
 
 func (c *connection) advanceOpen() (todo work) {
-	s, opts := c.state.load(), c.opts.Load()
+	s, callbacks := c.state.load(), c.callbacks()
 	if s&preparing != 0 {
 		if s&(handshaking|draining) == handshaking|draining && c.due(c.graceEnd()) {
-			c.markClosed(&ErrShutdown)
+			c.markClosed(byShutdown)
 		}
 		return 0
 	}
-	if s&(peerClosed|connecting|notified) == peerClosed && opts.onDisconnect != nil {
+	if s&(peerClosed|connecting|notified) == peerClosed && callbacks.onDisconnect != nil {
 		c.state.set(notifying | notified)
 		todo = notifyWork
 	}
 	switch {
-	case s&running != 0:
-	case s&connecting != 0 || c.hasRequest(opts):
-		c.state.set(running)
+	case s&serving != 0:
+	case s&connecting != 0 || (callbacks.onRequest != nil && c.hasRequest()):
+		if c.settings.framer != nil {
+			c.keepRequests() // now, which spares the handler the lock
+		}
+		c.state.set(serving)
 		todo |= serveWork
 	default:
-		if cause := c.reasonToClose(opts); cause != nil {
-			c.markClosed(cause)
-		}
+		c.closeIfDue(c.tidyRequests(), callbacks)
 	}
 	return todo
 }
 
-func (c *connection) hasRequest(opts *options) bool {
-	return opts.onRequest != nil && c.in.WritePos() >= c.need && c.Len() > 0 && !c.pastDrainEnd()
+// closeIfDue is called when the handler is neither running nor due. If the time to
+// close is yet to come, it sets the alarm for it.
+func (c *connection) closeIfDue(r *requests, callbacks *callbacks) {
+	s, settings := c.state.load(), c.settings
+	if s&notifying != 0 || c.writer.has(writeWaiting) || r.holds > 0 {
+		return
+	}
+	inFrame := r.frame.deadline != 0 && !c.pastDrainEnd()
+	switch size := r.need - c.in.ReadPos(); {
+	case r.need == never:
+		c.markFailed(r.frame.err)
+	case size > int64(settings.maxMessage):
+		c.markFailed(buffer.TooLarge(size, settings.maxMessage))
+	// Writes that are queued for the lock are owed to a half-closed peer too.
+	case s&inputEnded != 0 && (callbacks.onRequest != nil || callbacks.onConnect != nil) && !c.writeLock.is(lockWatched):
+		c.markClosed(byInputEnd)
+	case inFrame && r.frame.deadline != clock.Never && c.due(r.frame.deadline):
+		c.markFailed(Exception(ErrReadTimeout, "within a frame"))
+	case s&draining != 0 && !inFrame && (s&heard != 0 || c.due(c.graceEnd())):
+		c.markClosed(byShutdown)
+	case settings.maxIdleTime > 0 && c.idleFor(settings.maxIdleTime):
+		c.markClosed(byIdleTime)
+	}
 }
-
-// reasonToClose is asked when the handler is neither running nor due. If the
-// reason is yet to come, it sets the timer for it.
-func (c *connection) reasonToClose(opts *options) *error {
-	s := c.state.load()
-	x := c.extras.Load()
-	if s&(notifying|writing) != 0 || (x != nil && x.holds > 0) {
-		return nil
-	}
-	if c.need == never {
-		return &x.frame.err
-	}
-	if size := c.need - c.in.ReadPos(); size > int64(opts.maxMessage) {
-		return newCause(buffer.TooLarge(size, opts.maxMessage))
-	}
-	// Writes that wait for their turn are owed to a half-closed peer too.
-	if s&inputEnded != 0 && (opts.onRequest != nil || opts.onConnect != nil) && !c.writeTurn.is(turnWatched) {
-		if x != nil && x.inputErr != nil {
-			return &x.inputErr
-		}
-		return &io.EOF
-	}
-	frameDeadline, inFrame := c.begunFrame()
-	switch {
-	case inFrame && c.due(frameDeadline):
-		return newCause(Exception(ErrReadTimeout, "within a frame"))
-	case s&draining != 0 && !inFrame && (c.in.WritePos() > 0 || c.due(c.graceEnd())):
-		return &ErrShutdown
-	case opts.maxIdleTime > 0 && c.due(instant(c.more().lastActive.Load()).add(opts.maxIdleTime)):
-		return &ErrMaxIdleTime
-	}
-	return nil
-}
-
-func newCause(err error) *error { return &err }
 
 // graceEnd is how long Shutdown waits for a new connection's first request,
 // which may be on its way from a client that has no reason to retry.
-func (c *connection) graceEnd() instant {
-	t := now()
-	if c.opts.Load().loop.outOfTime.Load() {
-		return t
+func (c *connection) graceEnd() clock.Instant {
+	now := clock.Now()
+	if c.settings.loop.outOfTime.Load() {
+		return now
 	}
-	age := time.Duration(t.millis()-c.born) * time.Millisecond
-	return t.add(time.Second + time.Millisecond - age) // both times were rounded down
+	age := time.Duration(now.Millis()-c.born) * time.Millisecond
+	return now.Add(time.Second + time.Millisecond - age) // both times were rounded down
+}
+
+func (c *connection) advanceLingering() work {
+	if c.state.phase() != phaseLingering {
+		return 0
+	}
+	todo := c.linger()
+	if todo != 0 {
+		c.state.enter(phaseReleased)
+		c.stopAlarmIfOver()
+	}
+	return todo
 }
 
 // interest returns what the poller is to report. It never includes a condition
 // that holds and that nothing will act on, as that would spin.
 func (c *connection) interest() (want readiness) {
 	s := c.state.load()
-	if s&(closed|lingering) == closed {
+	if p := phase(s & closed); p != phaseOpen && p != phaseLingering {
 		return 0
 	}
 	if s&(listening|paused|inputEnded) == listening {
@@ -228,107 +275,156 @@ func (c *connection) interest() (want readiness) {
 	if s&(listening|peerClosed) == listening {
 		want |= hungUp
 	}
-	if s&awaitingRoom != 0 {
+	if c.writer.has(awaitingRoom) {
 		want |= writable
 	}
 	if s&bypassed != 0 && want != 0 { // input stays in the kernel for as long as the copy is held up
 		want |= onEdge
 	}
+	if upper := c.upper.Load(); upper != nil {
+		want = (*upper).Interest(want)
+	}
 	return want
 }
 
-// handle is how readiness reaches a connection from its poller.
-func (c *connection) handle(what readiness, b *batch) {
-	c.mu.Lock()
-	b.bytes += c.react(what)
-	todo := c.advance()
-	if x := c.extras.Load(); x != nil {
-		b.Follow(&x.readable)
-		b.Follow(&x.writable)
+// The beginning.
+
+func (c *connection) beginPreparing() { c.state.set(preparing) }
+func (c *connection) beginHandshake() { c.state.set(handshaking) }
+
+// endHandshake forgets what the handshake read. An end of input will be met again, through TLS.
+func (c *connection) endHandshake() { c.state.clear(handshaking | heard | inputEnded) }
+
+func (c *connection) endPreparing() {
+	c.state.clear(preparing | handshaking)
+	if c.listen(); c.state.has(draining) {
+		c.receive() // which beginDraining could not do yet
 	}
-	c.mu.Unlock()
-	c.dispatch(todo, b)
+	if c.callbacks().onConnect != nil {
+		c.state.set(connecting)
+	}
 }
 
-// notice is handle for any other caller.
-func (c *connection) notice(what readiness) {
-	c.mu.Lock()
-	c.react(what)
-	c.unlock()
+// Callbacks.
+
+func (c *connection) endConnecting() { c.state.clear(connecting) }
+func (c *connection) endServing()    { c.state.clear(serving | connecting) }
+func (c *connection) endNotifying()  { c.state.clear(notifying) }
+
+// Input.
+
+func (c *connection) listen()       { c.state.set(listening) }
+func (c *connection) receiveLater() { c.state.set(mustReceive) }
+
+// pause stops reading. A reader who makes room after this sees the flag, and advance sees one who did before.
+func (c *connection) pause() { c.state.set(paused) }
+
+func (c *connection) markHeard() {
+	if !c.state.has(heard) {
+		c.state.set(heard)
+	}
 }
 
-func (c *connection) react(what readiness) (received int) {
-	if what&writable != 0 {
-		c.roomToSend()
+func (c *connection) beginBypass() { c.state.set(bypassed) }
+
+func (c *connection) endBypass() {
+	c.state.clear(bypassed)
+	c.receiveLater()
+}
+
+func (c *connection) markPeerClosed() {
+	if !c.state.has(peerClosed) {
+		c.state.set(peerClosed)
+		c.wakeAll()
 	}
-	if what&readable != 0 {
-		received = c.receive()
+}
+
+// endInput takes io.EOF, or the error that ended the input.
+func (c *connection) endInput(err error) {
+	if err != io.EOF {
+		c.end().inputErr = err
+		c.markBroken(err)
 	}
-	if what&hungUp != 0 {
+	c.state.set(inputEnded | peerClosed)
+	c.wakeAll()
+}
+
+// Output.
+
+func (c *connection) endOutput() { c.state.set(outputEnded) }
+
+func (c *connection) markBroken(err error) {
+	if c.state.has(broken) {
+		return
+	}
+	e := c.end()
+	e.outputErr = err
+	if e.inputErr == nil && !c.state.has(inputEnded) && abortsInput(err) {
+		e.inputErr = err // the kernel reports it once, and reads will see a clean end
+	}
+	c.state.set(broken)
+	c.wakeWriter()
+}
+
+// abortsInput reports whether a socket's error means that the input may be incomplete.
+func abortsInput(err error) bool {
+	var errno syscall.Errno
+	return errors.As(err, &errno) && slices.Contains([]syscall.Errno{
+		syscall.ECONNRESET, syscall.ECONNABORTED, syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH,
+	}, errno)
+}
+
+// checkForReset asks the socket what no read is going to tell, and reports whether it is broken.
+func (c *connection) checkForReset() bool {
+	var err error
+	if !c.state.has(broken) {
+		c.socket.WithTCP(func(fd int) { err = sys.TakeError(fd) })
+	}
+	if err != nil {
+		c.markBroken(os.NewSyscallError("read", err))
+	}
+	if c.state.has(broken) {
 		c.markPeerClosed()
 	}
-	return received
+	return c.state.has(broken)
 }
 
-// unlock advances the connection, releases mu and starts what was granted.
-func (c *connection) unlock() {
-	todo := c.advance()
-	c.mu.Unlock()
-	c.start(todo)
+// The end.
+
+func (c *connection) beginDraining() {
+	c.state.set(draining)
+	c.receive() // a request that has reached the kernel is served
 }
 
-// unlockAndTearDown is unlock for a goroutine that may run the close callbacks itself.
-func (c *connection) unlockAndTearDown() {
-	todo := c.advance()
-	c.mu.Unlock()
-	if c.start(todo &^ teardownWork); todo&teardownWork != 0 {
-		c.teardown()
-	}
-}
-
-func (c *connection) start(todo work) { c.dispatch(todo, nil) }
-
-// Each kind of work is the connection under another type, which needs no allocation.
-type (
-	serveTask    connection
-	notifyTask   connection
-	receiveTask  connection
-	teardownTask connection
-)
-
-func (t *serveTask) Run()    { (*connection)(t).serve() }
-func (t *notifyTask) Run()   { (*connection)(t).notify() }
-func (t *receiveTask) Run()  { (*connection)(t).notice(readable) }
-func (t *teardownTask) Run() { (*connection)(t).teardown() }
-
-// dispatch starts the work granted, or leaves what is for the worker pool in b if that is not nil.
-func (c *connection) dispatch(todo work, b *batch) {
-	if todo&receiveWork != 0 {
-		c.submit((*receiveTask)(c), b)
-	}
-	if todo&serveWork != 0 {
-		c.submitUserCode((*serveTask)(c), b)
-	}
-	if todo&notifyWork != 0 {
-		c.submitUserCode((*notifyTask)(c), b)
-	}
-	if todo&teardownWork != 0 {
-		if c.closeCallbacks == nil {
-			c.teardown()
-		} else {
-			c.submitUserCode((*teardownTask)(c), b)
-		}
+// markClosed does nothing if the connection is closed already: the first reason stands.
+func (c *connection) markClosed(reason closeReason) {
+	if !c.state.has(closed) {
+		c.reason = reason
+		c.state.enter(phaseClosed)
+		c.wakeAll()
 	}
 }
 
-func (c *connection) submitUserCode(task worker.Task, b *batch) {
-	c.submit(runner.Task(c.ctx, task), b)
+func (c *connection) markFailed(cause error) {
+	if !c.state.has(closed) {
+		c.end().cause = cause
+		c.markClosed(byError)
+	}
 }
 
-func (c *connection) submit(task worker.Task, b *batch) {
-	if b != nil {
-		b.Tasks = append(b.Tasks, task)
-	} else {
-		c.reactor.workers.Submit(task)
-	}
+func (c *connection) markClosedLocally() {
+	c.markClosed(byUser)
+	c.state.set(closedLocally)
+	c.wakeAll() // also if it was closed already, since a Read may be queued for the lock
+}
+
+// markDetached counts the connection as broken, so that it does not linger.
+func (c *connection) markDetached() {
+	c.markClosedLocally()
+	c.state.set(broken)
+}
+
+func (c *connection) beginLingering() {
+	c.state.enter(phaseLingering)
+	c.listen()
 }

@@ -2,13 +2,33 @@ package netpoll
 
 import (
 	"errors"
-	"slices"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"github.com/netpoll/netpoll/internal/buffer"
+	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/transport"
 )
+
+// A writerState is the part of a connection's state that only its writer changes,
+// or the poller on the writer's behalf.
+type writerState struct {
+	flags    writerFlags // guarded by the connection's lock
+	cutShort bool        // a Flush has failed and left bytes unsent; guarded by writeLock
+}
+
+type writerFlags uint8
+
+const (
+	writeWaiting writerFlags = 1 << iota // a write has had to wait, and has not returned
+	flushStuck                           // that write is a Flush on a dialled connection, and has waited for a while
+	awaitingRoom                         // the poller is to report when the socket is writable
+	gotRoom                              // the poller has reported it, and the writer has yet to act
+	backingOff                           // the kernel was short of memory, and the alarm is to retry the send
+)
+
+func (w *writerState) has(anyOf writerFlags) bool { return w.flags&anyOf != 0 }
 
 // writable says why no write can succeed, if that is so.
 func (c *connection) writable(during string) error {
@@ -29,11 +49,11 @@ func (c *connection) closedError(during string) error {
 	case s&closedLocally != 0:
 		return closedBy(ErrConnClosed, during, errClosedLocally)
 	case s&closed != 0:
-		return closedBy(ErrConnClosed, during, *c.cause)
+		return closedBy(ErrConnClosed, during, c.cause())
 	case s&broken == 0:
 		return closedBy(ErrConnClosed, during, syscall.EPIPE)
 	}
-	return closedBy(ErrConnClosed, during, c.more().outputErr)
+	return closedBy(ErrConnClosed, during, c.end().outputErr)
 }
 
 // Malloc adds n pending bytes and returns them, zeroed, to be filled before Flush. See [Writer].
@@ -69,15 +89,15 @@ func (c *connection) WriteBinary(b []byte) (n int, err error) {
 // any net.Conn that has it, and never flush. If bytes are pending it joins them
 // instead, as it always does through [Connection.Writer].
 func (c *connection) WriteString(s string) (n int, err error) {
-	expiry, err := c.takeWriteTurn()
+	expiry, err := c.lockWrites()
 	if err != nil {
 		return 0, err
 	}
-	defer c.endTurn(&c.writeTurn)
+	defer c.unlockCall(&c.writeLock)
 	if c.out.Pending() > 0 {
 		return c.WriteBinary(buffer.ReadOnlyBytes(s))
 	}
-	return c.writeInTurn(buffer.ReadOnlyBytes(s), expiry)
+	return c.writeLocked(buffer.ReadOnlyBytes(s), expiry)
 }
 
 // WriteByte is WriteString for one byte.
@@ -126,38 +146,38 @@ func (c *connection) Append(w Writer) (err error) {
 // Flush returns once the kernel has every byte written so far. After a timeout
 // the rest stay queued, in the connection's own memory, for the next Flush or Write.
 func (c *connection) Flush() (err error) {
-	if !c.writeTurn.tryTake() {
+	if !c.writeLock.tryTake() {
 		if err = c.writable("when flush"); err != nil {
 			return err
 		}
 		return Exception(ErrConcurrentAccess, "when flush")
 	}
-	if err = c.writable("when flush"); err == nil { // within the turn, so that teardown cannot miss this Flush
+	if err = c.writable("when flush"); err == nil { // within the lock, so that teardown cannot miss this Flush
 		// With another request buffered, another reply is likely to follow at once.
-		more := c.state.load()&(running|connecting|holdsBack) == running|holdsBack && c.Len() > 0 && !c.out.Appended()
-		if _, err = c.transmit(more, writeWait{isFlush: true}); err != nil {
+		cork := c.traits.has(corks) && c.state.load()&(serving|connecting) == serving && c.Len() > 0 && !c.out.Appended()
+		if err = c.transmit(cork, writeWait{isFlush: true}); err != nil {
 			c.keepUnsent()
 		}
 	}
-	c.endTurn(&c.writeTurn)
+	c.unlockCall(&c.writeLock)
 	return err
 }
 
 // Write sends the pending bytes and then p. It returns how much of p the kernel
 // took, and keeps none of the rest. Concurrent writes never interleave, and the
-// wait for a turn counts towards the timeout. As Write sends pending bytes, it must
-// not run while another goroutine uses the [Writer].
+// wait for an earlier one counts towards the timeout. As Write sends pending bytes,
+// it must not run while another goroutine uses the [Writer].
 func (c *connection) Write(p []byte) (int, error) {
-	expiry, err := c.takeWriteTurn()
+	expiry, err := c.lockWrites()
 	if err != nil {
 		return 0, err
 	}
-	defer c.endTurn(&c.writeTurn)
-	return c.writeInTurn(p, expiry)
+	defer c.unlockCall(&c.writeLock)
+	return c.writeLocked(p, expiry)
 }
 
-// writeInTurn is Write for the holder of the turn. An expiry of zero has yet to be set.
-func (c *connection) writeInTurn(p []byte, expiry instant) (int, error) {
+// writeLocked is Write for the holder of writeLock. An expiry of zero has yet to be set.
+func (c *connection) writeLocked(p []byte, expiry clock.Instant) (int, error) {
 	if err := c.readyToWrite(); err != nil {
 		return 0, err
 	}
@@ -165,10 +185,11 @@ func (c *connection) writeInTurn(p []byte, expiry instant) (int, error) {
 	if len(p) > 0 {
 		c.out.Alias(p)
 	}
-	left, err := c.transmit(false, writeWait{expiry: expiry})
+	err := c.transmit(false, writeWait{expiry: expiry})
 	if err == nil {
 		return len(p), nil
 	}
+	left := c.out.Unsent()
 	if len(p) > 0 && left > 0 {
 		if left <= len(p) { // all that came before has gone
 			before = nil
@@ -184,7 +205,7 @@ func (c *connection) readyToWrite() error {
 	if err := c.writable("when write"); err != nil {
 		return err
 	}
-	if x := c.extras.Load(); x != nil && instant(x.writeDeadline.Load()).passed() {
+	if c.deadline(writing).Passed() {
 		return c.timedOut(ErrWriteTimeout)
 	}
 	return nil
@@ -193,27 +214,30 @@ func (c *connection) readyToWrite() error {
 // CloseWrite sends the pending bytes and then ends the output, so that the peer
 // reads io.EOF. The connection can still be read, and must still be closed.
 func (c *connection) CloseWrite() error {
-	expiry, err := c.takeWriteTurn()
+	expiry, err := c.lockWrites()
 	if err != nil {
 		return err
 	}
-	defer c.endTurn(&c.writeTurn)
+	defer c.unlockCall(&c.writeLock)
 	if c.state.has(closed | broken) {
 		return c.lockedClosedError("when close write")
 	}
-	if _, err := c.transmit(false, writeWait{expiry: expiry}); err != nil {
+	if err := c.transmit(false, writeWait{expiry: expiry}); err != nil {
 		c.keepUnsent()
 		return err
 	}
-	if err := c.transport.closeWrite(); err != nil {
+	if err := c.layer().CloseWrite(); err == errors.ErrUnsupported {
+		return errNoCloseWrite
+	} else if err != nil {
 		return closedBy(ErrConnClosed, "when close write", err)
 	}
 	c.mu.Lock()
-	c.state.set(outputEnded)
+	c.endOutput()
 	c.mu.Unlock()
-	_, err = c.transmit(false, writeWait{expiry: expiry}) // a transport may have queued something to mark the end
-	return err
+	return c.transmit(false, writeWait{expiry: expiry}) // a layer may have queued something to mark the end
 }
+
+var errNoCloseWrite = Exception(ErrUnsupported, "CloseWrite on this connection")
 
 // CloseWrite ends c's output after the pending bytes, so that the peer reads
 // io.EOF. It gives [ErrUnsupported] if c is not this package's.
@@ -221,28 +245,32 @@ func CloseWrite(c Connection) error {
 	if core := coreOf(c); core != nil {
 		return core.CloseWrite()
 	}
-	return Exception(ErrUnsupported, "CloseWrite on this connection")
+	return errNoCloseWrite
 }
 
-// transmit sends all the output. If it fails, it returns how many bytes are left.
-func (c *connection) transmit(more bool, w writeWait) (left int, err error) {
+// transmit sends all the output. With cork set, the kernel may hold a partial
+// packet back until the next plain send, an uncork, or the reactor's timer.
+func (c *connection) transmit(cork bool, w writeWait) (err error) {
 	if c.out.Kept() {
-		c.more().unsent = false // unless this fails too
+		c.writer.cutShort = false // unless this fails too
 	}
-	c.out.Commit()
-	if c.out.Empty() {
-		c.push()
-	} else if !more {
-		c.forgetHeld()
+	if c.out.Commit(); c.out.Empty() {
+		c.uncork()
+	} else if !cork {
+		c.cork.Clear()
 	}
 	for err == nil {
 		var n int
 		head, offset := c.out.Front()
-		n, err = c.transport.send(head, offset, more)
+		if upper := c.upper.Load(); upper == nil {
+			n, err = c.socket.Send(head, offset, cork)
+		} else {
+			n, err = (*upper).Send(head, offset, cork)
+		}
 		if n > 0 {
 			c.out.Discard(n)
-			if c.countSent(n); more {
-				c.noteHeld()
+			if c.countSent(n); cork {
+				c.reactor.corked.Note(&c.cork, c.owner())
 			}
 		}
 		if err != nil {
@@ -252,10 +280,13 @@ func (c *connection) transmit(more bool, w writeWait) (left int, err error) {
 		}
 	}
 	w.end(c)
-	if err != nil {
-		left = c.out.Unsent()
+	return err
+}
+
+func (c *connection) uncork() {
+	if c.cork.Clear() {
+		c.socket.Uncork()
 	}
-	return left, err
 }
 
 func (c *connection) countSent(n int) {
@@ -266,7 +297,7 @@ func (c *connection) countSent(n int) {
 // keepUnsent follows a failed write, and drops the output if no retry can work.
 func (c *connection) keepUnsent() {
 	if !c.out.Empty() {
-		c.more().unsent = true
+		c.writer.cutShort = true
 	}
 	if c.state.has(closed | broken) {
 		c.out.AbandonAfter(nil)
@@ -280,99 +311,80 @@ const stuckAfter = 10 * time.Millisecond
 // A writeWait is the waiting that one write has to do.
 type writeWait struct {
 	isFlush       bool
-	since, expiry instant
+	since, expiry clock.Instant
 }
 
-// retry takes a transport's error, and returns nil once it is worth sending again.
+// retry takes a send's error, and returns nil once it is worth sending again.
 func (w *writeWait) retry(c *connection, err error) error {
-	x := c.more()
 	c.mu.Lock()
 	defer c.unlock()
-	if !mustWait(err) {
+	if !transport.MustWait(err) {
 		c.markBroken(err)
 		return c.closedError("when flush")
 	}
 	if w.since == 0 {
-		if w.since = now(); w.expiry == 0 {
-			w.expiry = expiry(&c.writeTimeout)
+		if w.since = clock.Now(); w.expiry == 0 {
+			w.expiry = c.expiry(writing)
 		}
-		c.state.set(writing)
+		c.writer.flags |= writeWaiting
 	}
-	if err == errNoBuffers {
+	if err == transport.ErrNoBuffers {
 		c.backOff()
 	}
-	for ; ; c.wait(&x.writable) {
-		s, limit := c.state.load(), limitOf(&x.writeDeadline, w.expiry)
-		if w.isFlush && s&(dialled|flushStuck) == dialled && c.due(w.since.add(stuckAfter)) {
-			c.state.set(flushStuck)
+	waits := c.beginWait()
+	defer c.endWait()
+	for ; ; c.wait(&waits.room) {
+		if w.isFlush && c.traits.has(dialled) && !c.writer.has(flushStuck) && c.due(w.since.Add(stuckAfter)) {
+			c.writer.flags |= flushStuck
 		}
 		switch {
 		case c.state.has(closed | broken):
 			return c.closedError("when flush")
-		case c.due(limit):
-			c.state.clear(writing)
-			c.state.set(awaitingRoom) // for what the transport has taken and not passed on
+		case c.due(c.limit(writing, w.expiry)):
+			// A layer may still hold what it has taken, and needs room to pass that on.
+			c.writer.flags = c.writer.flags&^writeWaiting | awaitingRoom
 			return c.timedOut(ErrWriteTimeout)
-		case s&becameRoom != 0:
-			c.state.clear(becameRoom)
+		case c.writer.has(gotRoom):
+			c.writer.flags &^= gotRoom
 			return nil
-		case !x.backingOff:
-			c.state.set(awaitingRoom)
+		case !c.writer.has(backingOff):
+			c.writer.flags |= awaitingRoom
 		}
 	}
-}
-
-// backOff follows errNoBuffers. It leaves it to the timer to watch for room again.
-func (c *connection) backOff() {
-	c.more().backingOff = true
-	c.state.clear(awaitingRoom | becameRoom)
-	c.wakeAt(now().add(time.Millisecond))
 }
 
 func (w *writeWait) end(c *connection) {
 	if w.since != 0 {
 		c.mu.Lock()
-		c.state.clear(writing | flushStuck)
+		c.writer.flags &^= writeWaiting | flushStuck
 		c.unlock()
 	}
 }
 
-// roomToSend takes the news that the transport is writable.
+// backOff follows ErrNoBuffers. It leaves it to the alarm to watch for room again.
+func (c *connection) backOff() {
+	c.writer.flags = c.writer.flags&^(awaitingRoom|gotRoom) | backingOff
+	c.wakeAt(clock.After(time.Millisecond))
+}
+
+func (c *connection) endBackOff() {
+	if c.writer.has(backingOff) {
+		c.writer.flags = c.writer.flags&^backingOff | awaitingRoom
+	}
+}
+
+// roomToSend takes the news that the socket is writable.
 func (c *connection) roomToSend() {
-	if !c.state.has(writing | closed) {
-		// A transport may have output of its own, or left by a write that timed out.
-		switch _, err := c.transport.send(nil, 0, false); err {
-		case errWouldBlock:
+	if !c.writer.has(writeWaiting) && !c.state.has(closed) {
+		// A layer may have output of its own, or left by a write that timed out.
+		switch _, err := c.layer().Send(nil, 0, false); err {
+		case transport.ErrWouldBlock:
 			return
-		case errNoBuffers:
+		case transport.ErrNoBuffers:
 			c.backOff()
 			return
 		}
 	}
-	c.state.clear(awaitingRoom)
-	c.state.set(becameRoom)
-	if x := c.extras.Load(); x != nil {
-		x.writable.Broadcast()
-	}
-}
-
-func (c *connection) markBroken(err error) {
-	if c.state.has(broken) {
-		return
-	}
-	x := c.more()
-	x.outputErr = err
-	if x.inputErr == nil && !c.state.has(inputEnded) && abortsInput(err) {
-		x.inputErr = err // the kernel reports it once, and reads will see a clean end
-	}
-	c.state.set(broken)
-	x.writable.Broadcast()
-}
-
-// abortsInput reports whether a socket's error means that the input may be incomplete.
-func abortsInput(err error) bool {
-	var errno syscall.Errno
-	return errors.As(err, &errno) && slices.Contains([]syscall.Errno{
-		syscall.ECONNRESET, syscall.ECONNABORTED, syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH,
-	}, errno)
+	c.writer.flags = c.writer.flags&^awaitingRoom | gotRoom
+	c.wakeWriter()
 }

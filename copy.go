@@ -2,9 +2,14 @@ package netpoll
 
 import (
 	"io"
+	"io/fs"
 	"math"
+	"os"
+	"syscall"
 
 	"github.com/netpoll/netpoll/internal/block"
+	"github.com/netpoll/netpoll/internal/sys"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
 // ReadFrom sends the pending output and then all of r, which makes io.Copy
@@ -34,26 +39,25 @@ func (c *connection) ReadFrom(r io.Reader) (total int64, err error) {
 // another Connection it copies nothing in user space. Like io.Copy it leaves w
 // open: a proxy passes the end on with CloseWrite.
 func (c *connection) WriteTo(w io.Writer) (total int64, err error) {
-	if _, err := c.takeReadTurn(); err != nil {
+	if _, err := c.lockReads(); err != nil {
 		return 0, err
 	}
-	defer c.endTurn(&c.more().readTurn)
+	defer c.unlockCall(&c.readLock)
 	if dst, ok := ourOwn(w); ok {
 		if total, err = c.spliceTo(dst); err != nil {
 			return total, err
 		}
 	}
-	for {
-		if err := c.readyToRead(1, 0); err == io.EOF {
+	for err == nil {
+		var n int
+		if err = c.readyToRead(1, 0); err == io.EOF {
 			return total, nil
-		} else if err != nil {
-			return total, err
+		} else if err == nil {
+			n, err = c.passOn(w)
 		}
-		n, err := c.passOn(w)
-		if total += int64(n); err != nil {
-			return total, err
-		}
+		total += int64(n)
 	}
+	return total, err
 }
 
 // passOn writes the first run of buffered input to w, straight from its block.
@@ -66,4 +70,186 @@ func (c *connection) passOn(w io.Writer) (int, error) {
 	c.in.Consume(n)
 	c.tidy()
 	return n, err
+}
+
+// nextRun returns what to pass on in one Write: the rest of a message, or else as
+// much as lies in one piece. Some input must be buffered.
+func (c *connection) nextRun() []byte {
+	if !c.keepsMessages() {
+		return c.in.Run(c.Len())
+	}
+	size := 0
+	c.mu.Lock()
+	for ok := true; ok && size == 0; {
+		size, ok = c.messages().Next(c.in.ReadPos())
+	}
+	c.mu.Unlock()
+	return c.in.Joined(size)
+}
+
+// sendFile and spliceTo move what the kernel can move for them. Whatever they
+// leave, with a nil error, their callers copy in the ordinary way.
+
+// kernelChunk is the most that one call moves, and the size of a splice's pipe.
+const kernelChunk = 1 << 20
+
+// A polledSocket lends its descriptor, which cannot be closed meanwhile.
+type polledSocket interface {
+	use(call func(fd int) error) error
+}
+
+// kernelCanMove reports whether bytes can go to and from c's descriptor as they are.
+func (c *connection) kernelCanMove() (can bool) {
+	if c.traits.has(splices) && c.upper.Load() == nil {
+		_ = c.socket.(polledSocket).use(func(fd int) error {
+			can = sys.CanSplice(fd)
+			return nil
+		})
+	}
+	return can
+}
+
+func (c *connection) sendFile(r *io.LimitedReader) (total int64, err error) {
+	// io.Copy hands us a private wrapper, so look for methods and not for *os.File.
+	file, ok := r.R.(interface {
+		syscall.Conn
+		Stat() (fs.FileInfo, error)
+	})
+	if !ok || !c.kernelCanMove() {
+		return 0, nil
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return 0, nil //nolint:nilerr // reading the file reports it
+	}
+	_ = sys.WithDescriptor(file, func(from uintptr) error {
+		total, err = c.sendInKernel(r.N, func(to, size int) (int, error) { return sys.SendFile(to, int(from), size) })
+		return nil
+	})
+	r.N -= total
+	return total, err
+}
+
+// sendInKernel sends the pending output, and then up to limit bytes by move. It
+// stops short without an error if move has no more, or fails for a reason of its own.
+func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, error)) (total int64, err error) {
+	expiry, err := c.lockWrites()
+	if err != nil {
+		return 0, err
+	}
+	defer c.unlockCall(&c.writeLock)
+	if _, err := c.writeLocked(nil, expiry); err != nil {
+		return 0, err
+	}
+	w := writeWait{expiry: expiry}
+	defer w.end(c)
+	var n int
+	moveChunk := func(fd int) (err error) {
+		n, err = move(fd, int(min(limit-total, kernelChunk)))
+		return err
+	}
+	for total < limit && err == nil {
+		switch err = c.socket.(polledSocket).use(moveChunk); {
+		case err == nil && n > 0:
+			total += int64(n)
+			c.countSent(n)
+			w.expiry = c.expiry(writing) // which is for one write, not the whole copy
+			err = c.readyToWrite()
+		case err == syscall.EINTR:
+			err = nil
+		case err == syscall.EAGAIN:
+			err = w.retry(c, transport.ErrWouldBlock)
+		case err == syscall.EPIPE || err == syscall.ECONNRESET || err == syscall.ETIMEDOUT:
+			err = w.retry(c, os.NewSyscallError("write", err))
+		default:
+			return total, c.writable("when write")
+		}
+	}
+	return total, err
+}
+
+func (c *connection) spliceTo(dst *connection) (total int64, err error) {
+	var pipe sys.Pipe
+	if !c.kernelCanMove() || !dst.kernelCanMove() || pipe.Open(kernelChunk) != nil {
+		return 0, nil
+	}
+	defer pipe.Close()
+	c.mu.Lock()
+	c.beginBypass()
+	c.unlock()
+	defer func() {
+		c.mu.Lock()
+		c.endBypass()
+		c.unlock()
+	}()
+
+	for c.Len() > 0 {
+		if err := c.readyToRead(1, 0); err != nil {
+			return total, err
+		}
+		n, err := c.passOn(dst)
+		if total += int64(n); err != nil {
+			return total, err
+		}
+	}
+	for drain := pipe.Drain; ; {
+		filled, err := c.fillPipe(&pipe)
+		if filled == 0 {
+			return total, err
+		}
+		n, err := dst.sendInKernel(int64(filled), drain)
+		if total += n; err == nil && n < int64(filled) {
+			err = io.ErrShortWrite
+		}
+		if err != nil {
+			return total, err
+		}
+	}
+}
+
+// fillPipe waits for input and moves it to an empty pipe. At the end of the
+// input it returns zero and no error, and leaves it to a read to say what ended it.
+func (c *connection) fillPipe(pipe *sys.Pipe) (int, error) {
+	if err := c.readyToRead(0, 0); err != nil {
+		return 0, err
+	}
+	_, expiry := c.beginReadWait(0)
+	defer c.unlock()
+	defer c.endReadWait()
+	for !c.state.has(closed | inputEnded) {
+		switch n, err := recvToPipe(c.socket, pipe); {
+		case n > 0:
+			c.countReceived(n)
+			return n, nil
+		case err == syscall.EINVAL:
+			return 0, nil
+		case err == transport.ErrWouldBlock:
+			if err := c.waitForInput(expiry); err != nil {
+				return 0, err
+			}
+		case err != nil:
+			c.endInput(err)
+		}
+	}
+	return 0, nil
+}
+
+// recvToPipe is Recv into an empty pipe. A bare EINVAL means that the socket cannot be spliced.
+func recvToPipe(socket transport.Socket, pipe *sys.Pipe) (int, error) {
+	n, err := pipe.Fill(socket.FD(), kernelChunk)
+	switch {
+	case n > 0:
+		return n, nil
+	case err == syscall.EINVAL:
+		return 0, err
+	case err != nil && err != syscall.EAGAIN && err != syscall.EINTR:
+		return 0, os.NewSyscallError("read", err)
+	}
+	// At TCP urgent data splice reports the end, or that it would block. A read steps over it.
+	b := block.Get(1)
+	defer b.Release()
+	if n, err = socket.Recv(b.Buf[:1]); n == 0 {
+		return 0, err
+	}
+	n, err = pipe.Write(b.Buf[:1])
+	return n, os.NewSyscallError("write", err)
 }

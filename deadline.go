@@ -1,46 +1,56 @@
 package netpoll
 
 import (
-	"math"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/netpoll/netpoll/internal/sched"
+	"github.com/netpoll/netpoll/internal/clock"
 )
 
-// An instant is a time on the monotonic clock. Zero means none.
-type instant int64
+// A direction is one half of a connection.
+type direction uint8
 
-var epoch = time.Now().Add(-time.Nanosecond)
+const (
+	reading direction = iota
+	writing
+)
 
-func now() instant { return instant(time.Since(epoch)) }
+// timeLimits are made when a connection first gets a timeout or a deadline that its settings do not give it.
+type timeLimits [2]struct{ timeout, deadline atomic.Int64 }
 
-// add saturates, and never gives zero.
-func (t instant) add(d time.Duration) instant {
-	if d > time.Duration(math.MaxInt64-t) {
-		return math.MaxInt64
+func (c *connection) ownTimeLimits() *timeLimits {
+	if c.timeLimits.Load() == nil {
+		own := new(timeLimits)
+		own[reading].timeout.Store(int64(c.settings.timeouts[reading]))
+		own[writing].timeout.Store(int64(c.settings.timeouts[writing]))
+		c.timeLimits.CompareAndSwap(nil, own)
 	}
-	return max(t+instant(d), 1)
+	return c.timeLimits.Load()
 }
 
-func (t instant) passed() bool   { return t != 0 && t <= now() }
-func (t instant) millis() uint32 { return uint32(time.Duration(t) / time.Millisecond) }
+func (c *connection) timeout(d direction) time.Duration {
+	if own := c.timeLimits.Load(); own != nil {
+		return time.Duration(own[d].timeout.Load())
+	}
+	return c.settings.timeouts[d]
+}
+
+func (c *connection) deadline(d direction) clock.Instant {
+	if own := c.timeLimits.Load(); own != nil {
+		return clock.Instant(own[d].deadline.Load())
+	}
+	return 0
+}
 
 // SetReadTimeout bounds the wait of each later read, and clears the read deadline.
 func (c *connection) SetReadTimeout(timeout time.Duration) error {
-	if timeout >= 0 {
-		c.readTimeout.Store(int64(timeout))
-	}
-	return c.SetReadDeadline(time.Time{})
+	return c.setTimeout(reading, timeout)
 }
 
 // SetWriteTimeout bounds the wait of each later write, and clears the write deadline.
 func (c *connection) SetWriteTimeout(timeout time.Duration) error {
-	if timeout >= 0 {
-		c.writeTimeout.Store(int64(timeout))
-	}
-	return c.SetWriteDeadline(time.Time{})
+	return c.setTimeout(writing, timeout)
 }
 
 // SetDeadline sets both the read and the write deadline.
@@ -51,123 +61,105 @@ func (c *connection) SetDeadline(t time.Time) error {
 
 // SetReadDeadline overrides the read timeout until t is zero again, also for a
 // call that is waiting. Past it Read always fails, and Reader calls fail if they lack data.
-func (c *connection) SetReadDeadline(t time.Time) error {
-	if !t.IsZero() || c.extras.Load() != nil {
-		x := c.more()
-		c.setDeadline(&x.readDeadline, &x.readable, t)
-	}
-	return nil
-}
+func (c *connection) SetReadDeadline(t time.Time) error { return c.setDeadline(reading, t) }
 
 // SetWriteDeadline overrides the write timeout until t is zero again, also for a
 // call that is waiting. Past it Write always fails, and Flush fails if it has to wait.
-func (c *connection) SetWriteDeadline(t time.Time) error {
-	if !t.IsZero() || c.extras.Load() != nil {
-		x := c.more()
-		c.setDeadline(&x.writeDeadline, &x.writable, t)
+func (c *connection) SetWriteDeadline(t time.Time) error { return c.setDeadline(writing, t) }
+
+func (c *connection) setTimeout(d direction, timeout time.Duration) error {
+	if timeout >= 0 && timeout != c.timeout(d) {
+		c.ownTimeLimits()[d].timeout.Store(int64(timeout))
 	}
-	return nil
+	return c.setDeadline(d, time.Time{})
 }
 
-func (c *connection) setDeadline(deadline *atomic.Int64, waiters *sched.Cond, t time.Time) {
-	var at instant
+func (c *connection) setDeadline(d direction, t time.Time) error {
+	var at clock.Instant
 	if !t.IsZero() {
-		at = now().add(time.Until(t))
+		at = clock.Now().Add(time.Until(t))
 	}
-	if deadline.Load() != int64(at) {
-		c.mu.Lock()
-		deadline.Store(int64(at))
-		waiters.Broadcast()
-		if len(c.more().waiters) > 0 {
+	if at == c.deadline(d) {
+		return nil
+	}
+	own := c.ownTimeLimits()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if own[d].deadline.Store(int64(at)); c.waits != nil {
+		if d == reading {
+			c.wakeReader()
+		} else {
+			c.wakeWriter()
+		}
+		if len(c.waits.queue) > 0 {
 			c.wakeAt(max(at, 1)) // with no deadline, their timeouts count again
 		}
-		c.mu.Unlock()
 	}
+	return nil
 }
 
 func (c *connection) timedOut(errno syscall.Errno) error { return &exception{errno: errno, conn: c} }
 
-// expiry returns when a wait that starts now runs out of the given timeout.
-func expiry(timeout *atomic.Int64) instant {
-	if d := timeout.Load(); d > 0 {
-		return now().add(time.Duration(d))
+// expiry returns when a wait that starts now runs out of its timeout, or zero if there is none.
+func (c *connection) expiry(d direction) clock.Instant {
+	if c.state.has(handshaking) { // which has a timeout of its own
+		return 0
 	}
-	return 0
+	return clock.After(c.timeout(d))
 }
 
-// limitOf returns the deadline if there is one, and otherwise the timeout's expiry.
-func limitOf(deadline *atomic.Int64, expiry instant) instant {
-	if at := deadline.Load(); at != 0 {
-		return instant(at)
+// limit returns the deadline if there is one, and otherwise the timeout's expiry.
+func (c *connection) limit(d direction, expiry clock.Instant) clock.Instant {
+	if at := c.deadline(d); at != 0 {
+		return at
 	}
 	return expiry
 }
 
+// The rest of this file needs mu held, except for touch.
+
 // due reports whether t has passed. If it is still to come, the connection is
 // advanced and its waiters are woken by then.
-func (c *connection) due(t instant) bool {
-	if t == 0 {
-		return false
+func (c *connection) due(t clock.Instant) bool { return t != 0 && c.dueAt(t, clock.Now()) }
+
+func (c *connection) dueAt(t, now clock.Instant) bool {
+	if t > now {
+		c.reactor.alarms.Set(c.owner(), t, now)
 	}
-	if t.passed() {
-		return true
-	}
-	c.wakeAt(t)
-	return false
+	return t <= now
 }
 
-// wakeAt sets the connection's one timer, unless it will fire sooner anyway.
-// It is never put back or stopped for a wait that has ended, so a timeout on
-// every request costs one timer operation per timeout period.
-func (c *connection) wakeAt(t instant) {
-	x := c.more()
-	if x.timerAt != 0 && x.timerAt <= t {
-		return
-	}
-	x.timerAt = t
-	if d := time.Duration(t - now()); x.timer == nil {
-		x.timer = time.AfterFunc(d, c.onTimer)
-	} else {
-		x.timer.Reset(d)
+// wakeAt has the connection advanced and its waiters woken at t, or sooner.
+func (c *connection) wakeAt(t clock.Instant) { c.reactor.alarms.Set(c.owner(), t, clock.Now()) }
+
+// stopAlarmIfOver keeps the reactor from holding on to a connection that nothing can wake any more.
+func (c *connection) stopAlarmIfOver() {
+	if c.state.phase() == phaseReleased && c.waits == nil {
+		c.reactor.alarms.Stop(c.owner())
 	}
 }
 
-func (c *connection) onTimer() {
-	c.mu.Lock()
-	x := c.more()
-	if x.timerAt = 0; x.backingOff {
-		x.backingOff = false
-		c.state.set(awaitingRoom)
-	}
-	c.wakeAll()
-	c.unlock()
-}
-
-func (c *connection) wakeAll() {
-	if x := c.extras.Load(); x != nil {
-		x.readable.Broadcast()
-		x.writable.Broadcast()
-		c.wakeWaiters(x)
+// markActive restarts the clock of WithMaxIdleTime for a caller that goes on to
+// advance. It leaves reading the clock to idleFor, so that a request reads it once.
+func (c *connection) markActive() {
+	if c.lastActive.Load() != 0 {
+		c.lastActive.Store(0)
 	}
 }
 
-// wait releases mu until cond is signalled, or for a moment if there is work to
-// start. Either way the caller must check its condition again.
-func (c *connection) wait(cond *sched.Cond) {
-	state, written := c.state.load(), c.in.WritePos()
-	todo := c.advance()
-	if todo == 0 && state == c.state.load() && written == c.in.WritePos() {
-		cond.Wait()
-		return
-	}
-	c.mu.Unlock()
-	c.start(todo)
-	c.mu.Lock()
-}
-
-// touch restarts the clock of WithMaxIdleTime.
+// touch is markActive for any other caller. A running handler marks its own end.
 func (c *connection) touch() {
-	if c.opts.Load().maxIdleTime > 0 {
-		c.more().lastActive.Store(int64(now()))
+	if c.settings.maxIdleTime > 0 && !c.state.has(serving) {
+		c.lastActive.Store(int64(clock.Now()))
 	}
+}
+
+// idleFor is due for the time when the connection will have been idle for d.
+func (c *connection) idleFor(d time.Duration) bool {
+	since, now := clock.Instant(c.lastActive.Load()), clock.Now()
+	if since == 0 {
+		since = now
+		c.lastActive.Store(int64(now))
+	}
+	return c.dueAt(since.Add(d), now)
 }

@@ -86,7 +86,7 @@ func DialUnix(network string, laddr, raddr *UnixAddr) (*UnixConnection, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := openDialled(context.Background(), socket, network, defaultOptions)
+	conn, err := openDialled(context.Background(), socket, network, &defaultSettings)
 	unix, _ := conn.(*UnixConnection)
 	return unix, err
 }
@@ -99,17 +99,17 @@ func NewFDConnection(fd int) (Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, traits, err := adoptNumber(fd)
+	c, own, err := adoptNumber(fd)
 	if err != nil {
 		return nil, err
 	}
-	c := new(connection)
-	c.init(r, t, &defaultOptions, traits|dialled)
+	c.traits |= dialled
+	c.init(r, &defaultSettings)
 	if err := c.open(context.Background()); err != nil {
 		return nil, err
 	}
 	if fd > 2 {
-		t.own(fd)
+		own()
 	}
 	return c, nil
 }
@@ -143,38 +143,42 @@ func dial(ctx context.Context, d *net.Dialer, network, address string, list []Op
 	if !isTCP(network) && !strings.HasPrefix(network, "unix") {
 		return nil, dialError(network, net.UnknownNetworkError(network))
 	}
-	opts, err := newOptions(list)
-	if err != nil {
-		return nil, err
+	opts := &defaultSettings
+	if len(list) > 0 {
+		var err error
+		if opts, err = newSettings(list); err != nil {
+			return nil, err
+		}
 	}
 	socket, err := d.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	opts.serverName, _, _ = net.SplitHostPort(address) // a unix path names no server
-	return openDialled(ctx, socket.(socketConn), network, *opts)
+	if opts.handshake != nil {
+		opts.serverName, _, _ = net.SplitHostPort(address) // a unix path names no server
+	}
+	return openDialled(ctx, socket.(socketConn), network, opts)
 }
 
-func openDialled(ctx context.Context, socket socketConn, network string, opts options) (Connection, error) {
+func openDialled(ctx context.Context, socket socketConn, network string, opts *settings) (Connection, error) {
 	r, err := pollers.pick()
 	if err != nil {
 		return nil, dialError(network, errors.Join(err, socket.Close()))
 	}
-	t, traits, err := adopt(socket, network)
+	c, err := adopt(socket, network)
 	if err != nil {
 		return nil, dialError(network, err)
 	}
 	if isTCP(network) {
-		opts.self = new(TCPConnection)
+		c.traits |= dialled | asTCP
 	} else {
-		opts.self = new(UnixConnection)
+		c.traits |= dialled | asUnix
 	}
-	c := opts.self.(interface{ core() *connection }).core()
-	c.init(r, t, &opts, traits|dialled|traitsOf(&net.UnixAddr{Net: network}))
+	c.init(r, opts)
 	if err := c.open(ctx); err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Addr: c.RemoteAddr(), Err: err}
 	}
-	return opts.self, nil
+	return c.self(), nil
 }
 
 // A TCPConnection is a dialled TCP [Connection].
@@ -200,7 +204,7 @@ func (c *TCPConnection) IsHealthyForReuse(ownerWaitTimeout time.Duration) bool {
 	c.mu.Lock() // never held while waiting
 	defer c.unlock()
 	c.receive()
-	return !c.state.has(closed|peerClosed|broken|writing) && c.Len() == 0
+	return !c.state.has(closed|peerClosed|broken) && !c.writer.has(writeWaiting) && c.Len() == 0
 }
 
 // A TCPAddr is the address of a TCP endpoint.

@@ -97,7 +97,7 @@ func (e *exception) Error() string {
 	if e.suffix != "" {
 		text += " " + e.suffix
 	}
-	if e.conn != nil && e.conn.knownAddresses().remote != nil {
+	if e.conn != nil && e.conn.knownAddresses().Remote != nil {
 		text += " " + e.conn.RemoteAddr().String()
 	}
 	if e.cause != nil && e.cause != net.ErrClosed {

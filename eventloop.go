@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/server"
 )
@@ -37,7 +38,7 @@ type EventLoop interface {
 // NewEventLoop returns a server that calls onRequest, which may be nil, when a
 // connection has input. It fails only if an option is invalid.
 func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
-	opts, err := newOptions(ops)
+	opts, err := newSettings(ops)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +50,7 @@ func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
 	if opts.maxConnections > 0 {
 		l.seats = make(chan struct{}, opts.maxConnections)
 	}
-	opts.loop, opts.onRequest = l, onRequest
+	opts.loop, opts.callbacks.onRequest = l, onRequest
 	return l, nil
 }
 
@@ -57,15 +58,15 @@ func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
 // server that accepted c. A handler that lasts as long as its connection can
 // use it to finish up. For any other connection the channel is nil.
 func ShuttingDown(c Connection) <-chan struct{} {
-	if core := coreOf(c); core != nil && core.opts.Load().loop != nil {
-		return core.opts.Load().loop.server.ShuttingDown()
+	if core := coreOf(c); core != nil && core.settings.loop != nil {
+		return core.settings.loop.server.ShuttingDown()
 	}
 	return nil
 }
 
 type eventLoop struct {
 	server    server.Server
-	opts      *options
+	opts      *settings
 	seats     chan struct{} // an element for each open connection, under WithMaxConnections
 	outOfTime atomic.Bool   // a Shutdown's ctx has ended
 }
@@ -110,7 +111,7 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 
 func openAccepted(c *connection) {
 	if err := c.open(context.Background()); err != nil {
-		logging.Logger().Debug("netpoll: connection failed to open", "remote", c.knownAddresses().remote, "error", err)
+		logging.Logger().Debug("netpoll: connection failed to open", "remote", c.knownAddresses().Remote, "error", err)
 	}
 }
 
@@ -165,7 +166,7 @@ func (l *eventLoop) Shutdown(ctx context.Context) error {
 
 func (l *eventLoop) drainAll() {
 	eachConnection(func(c *connection) {
-		if c.opts.Load().loop == l {
+		if c.settings.loop == l {
 			c.drain()
 		}
 	})
@@ -191,12 +192,12 @@ func isTransient(err error) bool {
 // A backoff spaces out the retries, and the log lines, of a failing accept.
 type backoff struct {
 	delay      time.Duration
-	quietUntil instant
+	quietUntil clock.Instant
 }
 
 func (b *backoff) wait(err error, cancel <-chan struct{}) {
-	if t := now(); err != nil && t >= b.quietUntil {
-		b.quietUntil = t.add(10 * time.Second)
+	if t := clock.Now(); err != nil && t >= b.quietUntil {
+		b.quietUntil = t.Add(10 * time.Second)
 		logging.Logger().Warn("netpoll: accept failed, and will be retried", "error", err)
 	}
 	b.delay = min(max(2*b.delay, 5*time.Millisecond), 500*time.Millisecond)

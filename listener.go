@@ -37,7 +37,7 @@ func CreateListener(network, addr string) (l Listener, err error) {
 // without a loss use [ListenerFile] instead.
 func ListenReusePort(network, address string) (net.Listener, error) {
 	return listen(net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return control(raw, sys.SetReusePort)
+		return sys.Control(raw, sys.SetReusePort)
 	}}, network, address)
 }
 
@@ -96,51 +96,18 @@ func dupFile(l net.Listener) (*os.File, error) {
 	if !ok {
 		return nil, Exception(ErrUnsupported, fmt.Sprintf("the descriptor of a %T", l))
 	}
-	fd, err := dup(socket)
+	fd, err := sys.DupOf(socket)
 	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), l.Addr().String()), nil
 }
 
-func dup(socket syscall.Conn) (duplicate int, err error) {
-	err = withDescriptor(socket, func(fd uintptr) (err error) {
-		duplicate, err = sys.Dup(fd)
-		return os.NewSyscallError("dup", err)
-	})
-	return duplicate, err
-}
-
-// descriptorOf returns -1 for a socket that is closed.
-func descriptorOf(socket syscall.Conn) int {
-	number := -1
-	_ = withDescriptor(socket, func(fd uintptr) error {
-		number = int(fd)
-		return nil
-	})
-	return number
-}
-
-func withDescriptor(socket syscall.Conn, call func(fd uintptr) error) error {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return control(raw, call)
-}
-
-func control(raw syscall.RawConn, call func(fd uintptr) error) (err error) {
-	if closed := raw.Control(func(fd uintptr) { err = call(fd) }); closed != nil {
-		return closed
-	}
-	return err
-}
-
 // A source is where a listener gets its connections.
 type source interface {
 	// accept waits for a connection, and returns it ready to be opened and counted
 	// by opts.loop. A foreign listener may give neither a connection nor an error.
-	accept(opts *options) (*connection, error)
+	accept(opts *settings) (*connection, error)
 	fd() int
 	// close also closes the listener that the source was made from.
 	close()
@@ -177,7 +144,7 @@ func listenerFor(origin net.Listener) (*listener, error) {
 
 func (l *listener) Accept() (net.Conn, error) {
 	for {
-		c, err := l.source.accept(&defaultOptions)
+		c, err := l.source.accept(&defaultSettings)
 		if err != nil {
 			return nil, err
 		}

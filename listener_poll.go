@@ -12,7 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/sched"
 	"github.com/netpoll/netpoll/internal/sys"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
 // A listenFD accepts from a TCP or unix listener, for the pollers.
@@ -30,12 +33,12 @@ type listenFD struct {
 	watched   *os.File        // the duplicate, or a stand-in that does not keep the socket open
 	watch     *arrivalWatch   // nil, as watched is, if the system has no such stand-in
 	kind      socketKind
-	addrs     *addresses // what all its connections have in common
+	addrs     *transport.Addresses // what all its connections have in common
 
 	// mu guards options, and the arguments and results of try, which is made once
 	// so that accepting leaves no garbage.
 	mu      sync.Mutex
-	options listenerOptions
+	options sys.ListenerOptions
 	try     func(fd uintptr)
 	loop    *eventLoop
 	got     int
@@ -44,14 +47,13 @@ type listenFD struct {
 }
 
 func newListenFD(origin net.Listener) *listenFD {
-	l := &listenFD{origin: streamSource{ln: origin, socket: true}, kind: otherSocket, addrs: &addresses{local: origin.Addr()}}
+	l := &listenFD{origin: streamSource{ln: origin, socket: true}, kind: kindOf(origin.Addr().Network()), addrs: &transport.Addresses{Local: origin.Addr()}}
 	l.raw, _ = origin.(syscall.Conn).SyscallConn() // fails only for a zero value
 	l.try = l.tryAccept
-	if addr, ok := l.addrs.local.(*net.TCPAddr); ok {
-		l.kind = tcpSocket
+	if addr, ok := l.addrs.Local.(*net.TCPAddr); ok {
 		_ = l.raw.Control(func(fd uintptr) {
 			if addr.IP.IsUnspecified() || sys.IsTransparent(int(fd)) {
-				l.addrs.local = nil
+				l.addrs.Local = nil
 			}
 		})
 	}
@@ -62,7 +64,7 @@ func borrowedSource(origin net.Listener) source {
 	l := newListenFD(origin)
 	_ = l.raw.Control(func(fd uintptr) { // accepting reports a closed listener
 		if standIn, err := sys.WatchListener(int(fd)); err == nil {
-			l.watched, l.watch = standIn, newArrivalWatch(descriptorOf(standIn))
+			l.watched, l.watch = standIn, newArrivalWatch(sys.DescriptorOf(standIn))
 		}
 	})
 	return l
@@ -76,41 +78,41 @@ func duplicateSource(origin net.Listener) (source, error) {
 func ownSource(origin net.Listener) (source, error) {
 	l := newListenFD(origin)
 	if l.kind == tcpSocket {
-		l.options.useDefaults(l.raw)
+		l.options.UseDefaults(l.raw)
 	}
 	return l, l.makeDuplicate()
 }
 
 func (l *listenFD) makeDuplicate() (err error) {
-	if err = control(l.raw, sys.SetNonblock); err != nil { // or closing the file would not wait for an accept
+	if err = sys.Control(l.raw, sys.SetNonblock); err != nil { // or closing the file would not wait for an accept
 		return err
 	}
 	if l.duplicate, err = dupFile(l.origin.ln); err != nil {
 		return err
 	}
-	l.watched, l.watch = l.duplicate, newArrivalWatch(descriptorOf(l.duplicate))
+	l.watched, l.watch = l.duplicate, newArrivalWatch(sys.DescriptorOf(l.duplicate))
 	l.raw, err = l.duplicate.SyscallConn()
 	return err
 }
 
-func (l *listenFD) accept(opts *options) (*connection, error) {
+func (l *listenFD) accept(opts *settings) (*connection, error) {
 	r, err := pollers.pick()
 	if err != nil {
 		return nil, err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.kind == tcpSocket && !l.options.known {
+	if l.kind == tcpSocket && !l.options.Known() {
 		c, err := l.acceptByOrigin(r, opts)
 		if l.duplicate == nil || !errors.Is(err, net.ErrClosed) {
 			return c, err
 		}
-		l.options.useDefaults(l.raw) // the origin is closed, and the duplicate goes on
+		l.options.UseDefaults(l.raw) // the origin is closed, and the duplicate goes on
 	}
 	switch err := l.acceptNumber(opts.loop); err {
 	case nil:
 		return l.connectionFor(l.got, l.peer, l.addrs, r, opts), nil
-	case errWouldBlock:
+	case transport.ErrWouldBlock:
 		return l.acceptByOrigin(r, opts)
 	default:
 		addr := l.origin.ln.Addr()
@@ -124,9 +126,9 @@ const quietSpell = 20 * time.Millisecond
 
 // acceptNumber leaves a socket in got, and has loop count it.
 func (l *listenFD) acceptNumber(loop *eventLoop) (err error) {
-	var limit instant
+	var limit clock.Instant
 	if l.loop = loop; l.duplicate == nil {
-		limit = now().add(quietSpell)
+		limit = clock.After(quietSpell)
 	}
 	for {
 		switch {
@@ -135,7 +137,7 @@ func (l *listenFD) acceptNumber(loop *eventLoop) (err error) {
 		case l.err != unix.EAGAIN:
 			return os.NewSyscallError("accept", l.err)
 		case l.watch == nil:
-			return errWouldBlock
+			return transport.ErrWouldBlock
 		case err != nil:
 			return err
 		}
@@ -151,45 +153,43 @@ func (l *listenFD) tryAccept(fd uintptr) {
 		l.loop.server.Enter() // here, since closing the listener waits for us: Shutdown cannot miss it
 	}
 	if l.kind == tcpSocket {
-		l.options.passOn(int(fd), l.got)
+		l.options.PassOn(int(fd), l.got)
 	}
 }
 
-func (l *listenFD) acceptByOrigin(r *reactor, opts *options) (*connection, error) {
+func (l *listenFD) acceptByOrigin(r *reactor, opts *settings) (*connection, error) {
 	conn, err := l.origin.next(opts.loop)
 	if err != nil {
 		return nil, err
 	}
 	if l.kind == tcpSocket {
-		l.options.learn(l.raw, conn.(syscall.Conn))
+		l.options.Learn(l.raw, conn.(syscall.Conn))
 	}
-	fd, err := dup(conn.(syscall.Conn))
+	fd, err := sys.DupOf(conn.(syscall.Conn))
 	if err != nil { // conn has taken the last descriptor, which is no reason to drop it
 		return l.origin.connectionFor(conn, r, opts), nil
 	}
 	_ = conn.Close()
-	return l.connectionFor(fd, sys.Addr{}, &addresses{conn.LocalAddr(), conn.RemoteAddr()}, r, opts), nil
+	return l.connectionFor(fd, sys.Addr{}, &transport.Addresses{Local: conn.LocalAddr(), Remote: conn.RemoteAddr()}, r, opts), nil
 }
 
-func (l *listenFD) connectionFor(fd int, peer sys.Addr, addrs *addresses, r *reactor, opts *options) *connection {
-	if l.kind != tcpSocket && addrs.remote == nil {
-		addrs = &addresses{addrs.local, &net.UnixAddr{Name: sys.PeerPath(fd), Net: addrs.local.Network()}}
+func (l *listenFD) connectionFor(fd int, peer sys.Addr, addrs *transport.Addresses, r *reactor, opts *settings) *connection {
+	switch {
+	case addrs.Remote != nil:
+	case l.kind != tcpSocket:
+		addrs = &transport.Addresses{Local: addrs.Local, Remote: &net.UnixAddr{Name: sys.PeerPath(fd), Net: addrs.Local.Network()}}
+	case peer.HasZone(): // now, as naming a zone can block and a poller may be the next to ask
+		addrs = &transport.Addresses{Local: sys.LocalAddr(fd).TCP(), Remote: peer.TCP()}
 	}
-	both := new(struct { // one allocation, and fewer cache misses
-		conn   connection
-		socket netFD
-	})
-	both.socket.init(fd, l.kind, addrs)
-	if both.socket.peer = peer; peer.HasZone() {
-		both.socket.addresses() // now, as naming a zone can block and a poller may be the next to ask
-	}
-	both.conn.init(r, &both.socket, opts, both.socket.traits()|traitsOf(addrs.local))
-	return &both.conn
+	c, socket := newPolled(fd, l.kind, addrs)
+	socket.peer = peer.Endpoint
+	c.init(r, opts)
+	return c
 }
 
 func (l *listenFD) fd() int {
 	if l.duplicate != nil {
-		return descriptorOf(l.duplicate)
+		return sys.DescriptorOf(l.duplicate)
 	}
 	return l.origin.fd()
 }
@@ -200,4 +200,94 @@ func (l *listenFD) close() {
 		_ = l.watched.Close()
 	}
 	l.origin.close()
+}
+
+// An arrivalWatch waits for a listener's next client on one of our pollers. In the
+// runtime's poller, accepting would not share the reactor's turn, and in a busy
+// process each new connection would wait for the other goroutines twice.
+type arrivalWatch struct {
+	mu      sync.Mutex
+	changed sched.Cond
+	fd      int      // readable when the listener is; it must stay open until close
+	reactor *reactor // nil until the first wait
+	token   token
+	arrived bool
+	closed  bool
+
+	timer    *time.Timer
+	timerSet bool // it is never put back, which would cost each wait a timer operation
+}
+
+func newArrivalWatch(fd int) *arrivalWatch {
+	w := &arrivalWatch{fd: fd}
+	w.changed.Init(&w.mu)
+	return w
+}
+
+// wait returns nil once a client may have come since it last returned, and
+// transport.ErrWouldBlock if none has by the time limit, which may be zero for none.
+func (w *arrivalWatch) wait(limit clock.Instant) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for ; !w.closed; w.changed.Wait() {
+		switch err := w.enrol(); {
+		case err != nil:
+			return err
+		case w.arrived:
+			w.arrived = false
+			return nil
+		case limit.Passed():
+			return transport.ErrWouldBlock
+		case limit != 0 && !w.timerSet:
+			w.timer, w.timerSet = time.AfterFunc(limit.Sub(clock.Now()), w.onTimer), true
+		}
+	}
+	return net.ErrClosed
+}
+
+func (w *arrivalWatch) enrol() error {
+	if w.reactor != nil {
+		return nil
+	}
+	r, err := pollers.pick()
+	if err != nil {
+		return err
+	}
+	r.add(w, &w.token)
+	// By edge, as clients stay in the backlog while nobody is accepting.
+	if err := r.poller.watch(w.fd, w.token, 0, readable|onEdge); err != nil {
+		r.remove(w.token)
+		return err
+	}
+	w.reactor = r
+	return nil
+}
+
+func (w *arrivalWatch) handle(_ readiness, b *batch) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.arrived = true
+	w.changed.Broadcast()
+	b.Follow(&w.changed)
+}
+
+func (w *arrivalWatch) onTimer() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.timerSet = false
+	w.changed.Broadcast()
+}
+
+func (w *arrivalWatch) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.reactor != nil {
+		_ = w.reactor.poller.watch(w.fd, w.token, readable|onEdge, 0) // fails only if it is not watched
+		w.reactor.remove(w.token)
+	}
+	if w.timerSet {
+		w.timer.Stop()
+	}
+	w.closed = true
+	w.changed.Broadcast()
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll/internal/sys"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
 // A streamSource serves any net.Listener through its Accept.
@@ -20,7 +21,7 @@ type streamSource struct {
 	accepting sync.RWMutex
 }
 
-func (s *streamSource) accept(opts *options) (*connection, error) {
+func (s *streamSource) accept(opts *settings) (*connection, error) {
 	r, err := pollers.pick()
 	if err != nil {
 		return nil, err
@@ -38,7 +39,7 @@ func (s *streamSource) next(loop *eventLoop) (net.Conn, error) {
 	defer s.accepting.RUnlock()
 	for {
 		if s.socket {
-			_ = withDescriptor(s.ln.(syscall.Conn), sys.SetNonblock) // Accept reports a closed listener
+			_ = sys.WithDescriptor(s.ln.(syscall.Conn), sys.SetNonblock) // Accept reports a closed listener
 		}
 		conn, err := s.ln.Accept()
 		switch {
@@ -54,21 +55,20 @@ func (s *streamSource) next(loop *eventLoop) (net.Conn, error) {
 	}
 }
 
-func (s *streamSource) connectionFor(conn net.Conn, r *reactor, opts *options) *connection {
-	t := newStream(conn)
-	if !s.socket && opts.loop != nil {
-		t.addrs = interruptible(t.addrs, conn, opts.loop.server.ShuttingDown())
+func (s *streamSource) connectionFor(conn net.Conn, r *reactor, opts *settings) *connection {
+	c := &connection{traits: traitsOf(s.ln.Addr())}
+	if stream := c.useStream(conn); !s.socket && opts.loop != nil {
+		stream.Resolve = interruptible(stream.Resolve, conn, opts.loop.server.ShuttingDown())
 	}
-	c := new(connection)
-	c.init(r, t, opts, traitsOf(s.ln.Addr()))
+	c.init(r, opts)
 	return c
 }
 
 // interruptible keeps a silent peer from holding up Shutdown where conn's
 // addresses come from the peer, as under the PROXY protocol. Once ask has waited
 // as long as Shutdown waits for any silent peer, stop closes conn, which ends it.
-func interruptible(ask func() *addresses, conn net.Conn, stop <-chan struct{}) func() *addresses {
-	return sync.OnceValue(func() *addresses {
+func interruptible(ask func() *transport.Addresses, conn net.Conn, stop <-chan struct{}) func() *transport.Addresses {
+	return sync.OnceValue(func() *transport.Addresses {
 		answered := make(chan struct{})
 		defer close(answered)
 		late := time.AfterFunc(time.Second, func() {
@@ -83,18 +83,9 @@ func interruptible(ask func() *addresses, conn net.Conn, stop <-chan struct{}) f
 	})
 }
 
-// knownAddresses is for the library's own errors and logs, which must not wait
-// for a peer. It leaves out those of a wrapper that has yet to give any input.
-func (c *connection) knownAddresses() *addresses {
-	if s, ok := c.transport.(*stream); ok && s.socket() == nil && c.in.WritePos() == 0 {
-		return new(addresses)
-	}
-	return c.transport.addresses()
-}
-
 func (s *streamSource) fd() int {
 	if socket, ok := s.ln.(syscall.Conn); ok {
-		return descriptorOf(socket)
+		return sys.DescriptorOf(socket)
 	}
 	return -1
 }

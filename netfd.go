@@ -13,43 +13,74 @@ import (
 
 	"github.com/netpoll/netpoll/internal/block"
 	"github.com/netpoll/netpoll/internal/sys"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
 type socketKind uint8
 
 const (
-	tcpSocket      socketKind = iota
-	datagramSocket            // an empty read is a message, and not the end
-	otherSocket
-	notSocket // a pipe or a terminal
+	tcpSocket socketKind = iota
+	streamSocket
+	seqPacketSocket
+	datagramSocket // an empty read is a message, and not the end
+	notSocket      // a pipe or a terminal
 )
 
-// A netFD is the transport over a polled descriptor, and that descriptor's owner.
+func kindOf(network string) socketKind {
+	switch network {
+	case "unix":
+		return streamSocket
+	case "unixpacket":
+		return seqPacketSocket
+	case "unixgram":
+		return datagramSocket
+	}
+	return tcpSocket
+}
+
+// A netFD is the [transport.Socket] over a polled descriptor, and that descriptor's owner.
 //
-// Calls made with the connection's lock held cannot race with close, which holds
-// it too. Every other call holds a reference, and whoever drops the last one
-// closes the descriptor, so no call can land on a number that has been reused.
+// The serial calls never follow Close. Every other call holds a reference, and
+// whoever drops the last one closes the descriptor, so no call can land on a
+// number that has been reused.
 type netFD struct {
-	addrs    atomic.Pointer[addresses] // remote is missing until someone asks
-	peer     sys.Addr
+	addrs    atomic.Pointer[transport.Addresses] // Remote is missing until someone asks
 	number   int32
 	refs     atomic.Int32 // the flags below, and a count of the calls in progress
+	peer     sys.Endpoint
 	kind     socketKind
 	edge     bool
 	borrowed bool // the descriptor is not ours to close
 	watching readiness
-	shut     atomic.Bool // FIN has been sent
 }
 
 const (
 	fdClosed = 1 << iota
 	fdDetached
+	fdShut // FIN has been sent
 	fdRef
 )
 
-func (f *netFD) init(fd int, kind socketKind, addrs *addresses) {
+// newPolled returns a connection that owns fd, and is yet to be initialised.
+func newPolled(fd int, kind socketKind, addrs *transport.Addresses) (*connection, *netFD) {
+	both := new(struct { // one allocation, and fewer cache misses
+		conn   connection
+		socket netFD
+	})
+	c, f := &both.conn, &both.socket
 	f.number, f.kind, f.edge = int32(fd), kind, pollers.edgeTriggered.Load()
 	f.addrs.Store(addrs)
+	switch c.socket = f; kind {
+	case tcpSocket:
+		if c.traits = splices; sys.CanCork {
+			c.traits |= corks
+		}
+	case streamSocket:
+		c.traits = splices
+	case datagramSocket, seqPacketSocket:
+		c.traits = packets
+	}
+	return c, f
 }
 
 func (f *netFD) acquire() bool {
@@ -65,7 +96,7 @@ func (f *netFD) acquire() bool {
 }
 
 func (f *netFD) release() {
-	if f.refs.Add(-fdRef) == fdClosed && !f.borrowed {
+	if f.refs.Add(-fdRef)&^fdShut == fdClosed && !f.borrowed {
 		sys.Close(int(f.number))
 	}
 }
@@ -79,24 +110,21 @@ func (f *netFD) use(call func(fd int) error) error {
 	return call(int(f.number))
 }
 
-func (f *netFD) withTCP(call func(fd int)) {
+func (f *netFD) WithTCP(call func(fd int)) {
 	if f.kind == tcpSocket && f.acquire() {
 		defer f.release()
 		call(int(f.number))
 	}
 }
 
-func (f *netFD) close(reset bool) {
+func (f *netFD) Close(reset bool) {
 	if reset && !f.borrowed {
-		f.withTCP(sys.ResetOnClose)
+		f.WithTCP(sys.ResetOnClose)
 	}
 	f.end(fdClosed)
 }
 
-func (f *netFD) detach(c *connection) error {
-	if err := f.watch(c, 0); err != nil {
-		return err
-	}
+func (f *netFD) Detach() error {
 	f.end(fdClosed | fdDetached)
 	return nil
 }
@@ -105,14 +133,20 @@ func (f *netFD) end(flags int32) {
 	if !f.acquire() {
 		return
 	}
-	if addrs := f.addrs.Load(); addrs.local == nil {
-		f.addresses() // the last chance to ask the kernel
+	if f.addrs.Load().Local == nil {
+		f.Addresses() // the last chance to ask the kernel
 	}
-	f.refs.Add(flags)
+	f.mark(flags)
 	f.release()
 }
 
-func (f *netFD) recv(p []byte) (int, error) {
+func (f *netFD) mark(flags int32) {
+	for refs := f.refs.Load(); !f.refs.CompareAndSwap(refs, refs|flags); {
+		refs = f.refs.Load()
+	}
+}
+
+func (f *netFD) Recv(p []byte) (int, error) {
 	n, err := sys.Fault(sys.CallRecv, len(p))
 	if err == nil && f.kind == notSocket {
 		n, err = syscall.Read(int(f.number), p[:n])
@@ -123,13 +157,13 @@ func (f *netFD) recv(p []byte) (int, error) {
 	case err == unix.EINTR:
 		return 0, nil
 	case err == unix.EAGAIN:
-		return 0, errWouldBlock
+		return 0, transport.ErrWouldBlock
 	case err != nil:
 		return 0, os.NewSyscallError("read", err)
 	case n == 0 && f.kind != datagramSocket:
 		return 0, io.EOF
 	case n < len(p) && !f.edge: // if that was not all, the poller says so again
-		return n, errWouldBlock
+		return n, transport.ErrWouldBlock
 	}
 	return n, nil
 }
@@ -142,7 +176,7 @@ const (
 	maxRawForeign = BinaryInplaceThreshold
 )
 
-func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error) {
+func (f *netFD) Send(head *block.Block, offset int, cork bool) (n int, err error) {
 	if head == nil {
 		return 0, nil
 	}
@@ -155,9 +189,9 @@ func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error
 	case f.kind == notSocket:
 		n, err = syscall.Write(int(f.number), p[:n])
 	case head.Next == nil || n < len(p):
-		n, err = sys.Send(int(f.number), p[:n], more, head.Foreign && n > maxRawForeign)
+		n, err = sys.Send(int(f.number), p[:n], cork, head.Foreign && n > maxRawForeign)
 	default:
-		n, err = f.sendChain(head, offset, more)
+		n, err = f.sendChain(head, offset, cork)
 	}
 	f.release()
 	switch err {
@@ -166,15 +200,15 @@ func (f *netFD) send(head *block.Block, offset int, more bool) (n int, err error
 	case unix.EINTR:
 		return 0, nil
 	case unix.ENOBUFS, unix.ENOMEM:
-		return 0, errNoBuffers
+		return 0, transport.ErrNoBuffers
 	case unix.EAGAIN:
-		return 0, errWouldBlock
+		return 0, transport.ErrWouldBlock
 	}
 	return 0, os.NewSyscallError("write", err)
 }
 
 // sendChain is apart from send so that only chains pay for its large frame.
-func (f *netFD) sendChain(b *block.Block, offset int, more bool) (int, error) {
+func (f *netFD) sendChain(b *block.Block, offset int, cork bool) (int, error) {
 	bufs := make([][]byte, 0, sys.MaxBuffers)
 	total, foreign := 0, 0
 	for ; b != nil && len(bufs) < cap(bufs) && total < maxSend; b, offset = b.Next, 0 {
@@ -184,55 +218,55 @@ func (f *netFD) sendChain(b *block.Block, offset int, more bool) (int, error) {
 			foreign += size
 		}
 	}
-	return sys.SendAll(int(f.number), bufs, more, foreign > maxRawForeign)
+	return sys.SendAll(int(f.number), bufs, cork, foreign > maxRawForeign)
 }
 
-func (f *netFD) push() { _ = f.use(sys.Push) }
+func (f *netFD) Uncork() { _ = f.use(sys.Uncork) }
 
-func (f *netFD) watch(c *connection, want readiness) error {
+func (f *netFD) Watch(owner transport.Owner, want readiness) error {
 	if f.edge && want != 0 {
 		want |= onEdge
 	}
 	if want == f.watching {
 		return nil
 	}
-	err := c.reactor.poller.watch(int(f.number), c.token, f.watching, want)
+	err := owner.Register(int(f.number), f.watching, want)
 	if err == nil || want == 0 { // closing the descriptor removes it too
 		f.watching = want
 	}
 	return err
 }
 
-func (f *netFD) closeWrite() error {
-	f.shut.Store(true)
+func (f *netFD) CloseWrite() error {
+	f.mark(fdShut)
 	return f.use(func(fd int) error { return os.NewSyscallError("shutdown", unix.Shutdown(fd, unix.SHUT_WR)) })
 }
 
-func (f *netFD) undelivered(bool) undelivered {
+func (f *netFD) Undelivered(bool) transport.Undelivered {
 	if f.kind != tcpSocket { // the peer has what was sent
-		return undelivered{}
+		return transport.Undelivered{}
 	}
-	return unacknowledged(int(f.number), f.shut.Load())
+	return transport.Unacknowledged(int(f.number), f.refs.Load()&fdShut != 0)
 }
 
-func (f *netFD) fd() int {
+func (f *netFD) FD() int {
 	if f.refs.Load()&(fdClosed|fdDetached) == fdClosed {
 		return -1
 	}
 	return int(f.number)
 }
 
-// addresses completes those of an accepted TCP socket on first use, since most
+// Addresses completes those of an accepted TCP socket on first use, since most
 // are never asked for.
-func (f *netFD) addresses() *addresses {
+func (f *netFD) Addresses() *transport.Addresses {
 	addrs := f.addrs.Load()
-	if addrs.remote != nil || f.peer == (sys.Addr{}) {
+	if addrs.Remote != nil || f.peer == (sys.Endpoint{}) {
 		return addrs
 	}
-	full := &addresses{local: addrs.local, remote: f.peer.TCP()}
-	if full.local == nil {
+	full := &transport.Addresses{Local: addrs.Local, Remote: f.peer.TCP()}
+	if full.Local == nil {
 		_ = f.use(func(fd int) error {
-			full.local = sys.LocalAddr(fd).TCP()
+			full.Local = sys.LocalAddr(fd).TCP()
 			return nil
 		})
 	}
@@ -240,9 +274,84 @@ func (f *netFD) addresses() *addresses {
 	return f.addrs.Load()
 }
 
-func (f *netFD) setKeepAlive(secs int) error {
+func (f *netFD) SetKeepAlive(secs int) error {
 	if f.kind != tcpSocket {
 		return nil
 	}
 	return f.use(func(fd int) error { return os.NewSyscallError("setsockopt", sys.SetKeepAlive(fd, secs)) })
+}
+
+// RecvMessage asks for the size first, since a read drops what does not fit, and
+// a sender that raises its buffer can send a message of any size.
+func (f *netFD) RecvMessage() (*block.Block, error) {
+	size, err := sys.MessageSize(int(f.number))
+	switch {
+	case err == unix.EINTR:
+		return nil, nil
+	case err == unix.EAGAIN:
+		return nil, transport.ErrWouldBlock
+	case err != nil:
+		return nil, os.NewSyscallError("read", err)
+	}
+	b := block.Get(size)
+	b.Len, err = f.Recv(b.Buf)
+	switch {
+	case b.Len > 0 && b.Dwarfs(b.Len): // the size was that of several messages
+		defer b.Release()
+		return block.Copy(b.Bytes()), err
+	case b.Len > 0:
+		return b, err
+	case err == io.EOF && !sys.AtEnd(int(f.number)):
+		return b, io.EOF // as package net reports an empty message on unixpacket
+	case size == 0 && (err == nil || err == transport.ErrWouldBlock):
+		return b, nil
+	}
+	b.Release()
+	return nil, err
+}
+
+// adopt takes over a socket that package net has dialled, and closes conn.
+func adopt(conn socketConn, network string) (*connection, error) {
+	defer conn.Close() //nolint:errcheck // the duplicate keeps the socket open
+	fd, err := sys.DupOf(conn)
+	if err != nil {
+		return nil, err
+	}
+	c, _ := newPolled(fd, kindOf(network), &transport.Addresses{Local: conn.LocalAddr(), Remote: conn.RemoteAddr()})
+	return c, nil
+}
+
+// adoptNumber prepares to take over a descriptor, which stays the caller's until own is called.
+func adoptNumber(fd int) (c *connection, own func(), err error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return nil, nil, os.NewSyscallError("fstat", err)
+	}
+	kind := notSocket
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFSOCK:
+		switch style, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); {
+		case style == unix.SOCK_DGRAM:
+			kind = datagramSocket
+		case style != unix.SOCK_STREAM:
+			kind = seqPacketSocket
+		case sys.IsTCP(fd):
+			kind = tcpSocket
+			_ = sys.SetNoDelay(fd) // as net.FileConn does
+		default:
+			kind = streamSocket
+		}
+	case unix.S_IFIFO, unix.S_IFCHR:
+	default:
+		return nil, nil, Exception(ErrUnsupported, "a descriptor that cannot be polled")
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, nil, os.NewSyscallError("fcntl", err)
+	}
+	c, f := newPolled(fd, kind, new(transport.Addresses))
+	f.borrowed = true
+	return c, func() {
+		unix.CloseOnExec(fd)
+		f.borrowed = false
+	}, nil
 }

@@ -43,20 +43,27 @@ const (
 
 // An Option configures the connections of [NewEventLoop] or [Dial]. Where one is
 // given twice, the last wins.
-type Option struct{ apply func(*options) }
+type Option struct{ apply func(*settings) }
 
-// options are shared by all the connections of an EventLoop, and never change:
-// a connection that sets a callback of its own makes a copy.
-type options struct {
-	loop *eventLoop // nil unless a server accepted the connection
-	self Connection // what callbacks are given, if that is not the bare connection
-
-	onPrepare    OnPrepare
+// callbacks are the options that a connection can change for itself.
+type callbacks struct {
 	onConnect    OnConnect
 	onRequest    OnRequest
 	onDisconnect OnDisconnect
 	replacements int // how often onRequest has been replaced
-	framer       Framer
+}
+
+// onlyOnConnect reports whether the connection closes by itself at the end of its
+// input, although no handler will consume that.
+func (c *callbacks) onlyOnConnect() bool { return c.onConnect != nil && c.onRequest == nil }
+
+// settings are what the options of an EventLoop or a dial come to. They never
+// change, and all of a loop's connections share them.
+type settings struct {
+	loop      *eventLoop // nil unless a server accepted the connection
+	callbacks callbacks  // those that a connection starts with
+	onPrepare OnPrepare
+	framer    Framer
 
 	// handshake is a function so that programs without TLS do not link it.
 	handshake        func(context.Context, *connection) error
@@ -64,8 +71,8 @@ type options struct {
 	hasCertificate   bool
 	serverName       string
 
-	readTimeout, writeTimeout time.Duration
-	keepAlive, maxIdleTime    time.Duration
+	timeouts               [2]time.Duration // by direction
+	keepAlive, maxIdleTime time.Duration
 
 	readLimit      int // reading pauses here, unless more is awaited
 	maxMessage     int // the most that a search, a frame or a stalled handler may await
@@ -73,28 +80,28 @@ type options struct {
 	maxConnections int
 }
 
-var defaultOptions = options{
+var defaultSettings = settings{
 	handshakeTimeout: defaultHandshakeTimeout,
 	readLimit:        defaultReadLimit,
 	maxMessage:       defaultMaxMessage,
 	waitLimit:        defaultWaitLimit,
 }
 
-func newOptions(list []Option) (*options, error) {
-	opts := defaultOptions
+func newSettings(list []Option) (*settings, error) {
+	s := defaultSettings
 	for _, option := range list {
 		if option.apply != nil {
-			option.apply(&opts)
+			option.apply(&s)
 		}
 	}
 	var err error
-	if framer, ok := opts.framer.(interface{ validate() error }); ok {
+	if framer, ok := s.framer.(interface{ validate() error }); ok {
 		err = framer.validate()
 	}
-	return &opts, errors.Join(err,
-		positive("WithReadBufferLimit", int64(opts.readLimit)),
-		positive("WithMaxMessageSize", int64(opts.maxMessage)),
-		positive("WithHandshakeTimeout", int64(opts.handshakeTimeout)))
+	return &s, errors.Join(err,
+		positive("WithReadBufferLimit", int64(s.readLimit)),
+		positive("WithMaxMessageSize", int64(s.maxMessage)),
+		positive("WithHandshakeTimeout", int64(s.handshakeTimeout)))
 }
 
 func positive(option string, value int64) error {
@@ -106,52 +113,52 @@ func positive(option string, value int64) error {
 
 // WithOnPrepare sets the [OnPrepare] callback.
 func WithOnPrepare(onPrepare OnPrepare) Option {
-	return Option{func(o *options) { o.onPrepare = onPrepare }}
+	return Option{func(s *settings) { s.onPrepare = onPrepare }}
 }
 
 // WithOnConnect sets the [OnConnect] callback.
 func WithOnConnect(onConnect OnConnect) Option {
-	return Option{func(o *options) { o.onConnect = onConnect }}
+	return Option{func(s *settings) { s.callbacks.onConnect = onConnect }}
 }
 
 // WithOnDisconnect sets the [OnDisconnect] callback.
 func WithOnDisconnect(onDisconnect OnDisconnect) Option {
-	return Option{func(o *options) { o.onDisconnect = onDisconnect }}
+	return Option{func(s *settings) { s.callbacks.onDisconnect = onDisconnect }}
 }
 
 // WithReadTimeout calls SetReadTimeout on each connection.
 func WithReadTimeout(timeout time.Duration) Option {
-	return Option{func(o *options) { o.readTimeout = timeout }}
+	return Option{func(s *settings) { s.timeouts[reading] = max(timeout, 0) }}
 }
 
 // WithWriteTimeout calls SetWriteTimeout on each connection.
 func WithWriteTimeout(timeout time.Duration) Option {
-	return Option{func(o *options) { o.writeTimeout = timeout }}
+	return Option{func(s *settings) { s.timeouts[writing] = max(timeout, 0) }}
 }
 
 // WithIdleTimeout calls SetIdleTimeout on each connection, which only tunes TCP
 // keep-alive. To close quiet connections, use [WithMaxIdleTime].
 func WithIdleTimeout(timeout time.Duration) Option {
-	return Option{func(o *options) { o.keepAlive = timeout }}
+	return Option{func(s *settings) { s.keepAlive = timeout }}
 }
 
 // WithMaxIdleTime closes a connection that has been silent both ways for d, with
 // no handler running. Its [CloseCause] is [ErrMaxIdleTime]. Zero means never.
 func WithMaxIdleTime(d time.Duration) Option {
-	return Option{func(o *options) { o.maxIdleTime = d }}
+	return Option{func(s *settings) { s.maxIdleTime = d }}
 }
 
 // WithMaxConnections makes a server stop accepting while n connections are open;
 // further clients wait in the listener's backlog. Zero means no limit.
 func WithMaxConnections(n int) Option {
-	return Option{func(o *options) { o.maxConnections = n }}
+	return Option{func(s *settings) { s.maxConnections = n }}
 }
 
 // WithReadBufferLimit pauses reading once n unread bytes are buffered and nobody
 // is waiting for more, so that TCP slows the sender. The last read may overshoot
 // by 64 KiB at most. The default is 1 MiB.
 func WithReadBufferLimit(n int) Option {
-	return Option{func(o *options) { o.readLimit = n }}
+	return Option{func(s *settings) { s.readLimit = n }}
 }
 
 // WithMaxMessageSize bounds the unread input that a connection will buffer for
@@ -161,5 +168,5 @@ func WithReadBufferLimit(n int) Option {
 // systems n is at most 1 GiB.
 func WithMaxMessageSize(n int) Option {
 	n = min(n, math.MaxInt/2+1) // so that a position plus a size cannot overflow
-	return Option{func(o *options) { o.maxMessage, o.waitLimit = n, n }}
+	return Option{func(s *settings) { s.maxMessage, s.waitLimit = n, n }}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/netpoll/netpoll/internal/sys"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
 // The portable backend has no poller: every connection is a stream.
@@ -41,7 +42,7 @@ func duplicateSource(origin net.Listener) (source, error) {
 // the duplicate lacks the original's net.ListenConfig.
 type sourcePair struct{ original, duplicate source }
 
-func (p sourcePair) accept(opts *options) (*connection, error) {
+func (p sourcePair) accept(opts *settings) (*connection, error) {
 	c, err := p.original.accept(opts)
 	if errors.Is(err, net.ErrClosed) {
 		return p.duplicate.accept(opts)
@@ -56,25 +57,28 @@ func (p sourcePair) close() {
 	p.original.close()
 }
 
-func adopt(conn socketConn, _ string) (transport, flags, error) { return newStream(conn), 0, nil }
+func adopt(conn socketConn, network string) (*connection, error) {
+	c := &connection{traits: traitsOf(&net.UnixAddr{Net: network})}
+	c.useStream(conn)
+	return c, nil
+}
 
-func adoptNumber(fd int) (*stream, flags, error) {
+func adoptNumber(fd int) (c *connection, own func(), err error) {
 	// Work on a duplicate, as fd must stay the caller's if this fails.
 	duplicate, err := sys.Dup(uintptr(fd))
 	if err != nil {
-		return nil, 0, os.NewSyscallError("dup", err)
+		return nil, nil, os.NewSyscallError("dup", err)
 	}
 	file := os.NewFile(uintptr(duplicate), "socket")
 	defer file.Close() //nolint:errcheck // conn has a duplicate of its own
 	keepAlive := sys.KeepAliveOf(duplicate)
 	conn, err := net.FileConn(file)
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, err
 	}
 	_, _ = keepAlive.Apply(duplicate) // FileConn has replaced it with the default
-	s := newStream(conn)
-	s.addrs = func() *addresses { return new(addresses) }
-	return s, traitsOf(conn.LocalAddr()), nil
+	c = &connection{traits: traitsOf(conn.LocalAddr())}
+	stream := c.useStream(conn)
+	stream.Resolve = func() *transport.Addresses { return new(transport.Addresses) }
+	return c, func() { stream.Adopted = os.NewFile(uintptr(fd), "socket") }, nil
 }
-
-func (s *stream) own(fd int) { s.adopted = os.NewFile(uintptr(fd), "socket") }

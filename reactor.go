@@ -4,18 +4,22 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/cork"
+	"github.com/netpoll/netpoll/internal/paged"
 	"github.com/netpoll/netpoll/internal/sched"
+	"github.com/netpoll/netpoll/internal/transport"
 	"github.com/netpoll/netpoll/internal/worker"
 )
 
-// readiness is what a socket is ready for, or what its owner wants to hear of.
-type readiness uint8
+// The pollers report readiness in the terms of package transport.
+type readiness = transport.Readiness
 
 const (
-	readable readiness = 1 << iota
-	writable
-	hungUp // the peer has closed or reset its side; input may still be waiting
-	onEdge // report a condition once, and not for as long as it holds
+	readable = transport.Readable
+	writable = transport.Writable
+	hungUp   = transport.HungUp
+	onEdge   = transport.OnEdge
 )
 
 // A token names a watcher in events. An event can outlive its watcher, so it
@@ -40,7 +44,8 @@ type batch struct {
 type reactor struct {
 	poller  *poller // nil on the portable backend
 	workers worker.Pool
-	held    heldOutput
+	alarms  clock.Alarms[*owner]
+	corked  cork.Timer
 
 	bytesIn  atomic.Int64
 	_        [56]byte // pollers count input and workers output: keep them on separate cache lines
@@ -49,27 +54,25 @@ type reactor struct {
 	closed   [closeKinds]atomic.Int64
 
 	mu    sync.Mutex
-	pages []*[slotsPerPage]slot // paged, so that growing leaves no garbage
+	slots paged.Array[slot]
 	free  []uint32
 }
-
-const slotsPerPage = 256
 
 type slot struct {
 	watcher    watcher
 	generation uint32
 }
 
-func (r *reactor) slot(index uint32) *slot { return &r.pages[index/slotsPerPage][index%slotsPerPage] }
+func (r *reactor) slot(index uint32) *slot { return r.slots.At(int(index)) }
 
 // add enrols w, and stores its token in *t before anyone can find it.
 func (r *reactor) add(w watcher, t *token) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.free) == 0 {
-		r.pages = append(r.pages, new([slotsPerPage]slot))
-		for i := 1; i <= slotsPerPage; i++ {
-			r.free = append(r.free, uint32(len(r.pages)*slotsPerPage-i))
+		r.slots.Grow()
+		for i := 1; i <= paged.PageSize; i++ {
+			r.free = append(r.free, uint32(r.slots.Len()-i))
 		}
 	}
 	index := r.free[len(r.free)-1]
@@ -90,18 +93,25 @@ func (r *reactor) remove(t token) {
 // open throughout, and perhaps for others.
 func eachConnection(visit func(*connection)) {
 	for _, r := range pollers.all() {
-		r.mu.Lock()
-		pages := r.pages
-		r.mu.Unlock()
-		for _, page := range pages {
-			r.mu.Lock()
-			slots := *page
-			r.mu.Unlock()
-			for i := range slots {
-				if c, ok := slots[i].watcher.(*connection); ok {
+		var page [paged.PageSize]watcher
+		for start := 0; r.copyPage(start, &page); start += len(page) {
+			for _, w := range page {
+				if c, ok := w.(*connection); ok {
 					visit(c)
 				}
 			}
 		}
 	}
+}
+
+func (r *reactor) copyPage(start int, page *[paged.PageSize]watcher) (exists bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if start >= r.slots.Len() {
+		return false
+	}
+	for i := range page {
+		page[i] = r.slots.At(start + i).watcher
+	}
+	return true
 }

@@ -12,10 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An Addr is an IP endpoint in less memory than package net's types take.
+// An Addr is an Endpoint and its IPv6 zone.
 type Addr struct {
-	ip   [16]byte // IPv4 is mapped
+	Endpoint
 	zone uint32
+}
+
+// An Endpoint is an IP address and a port, in less memory than package net's types take.
+type Endpoint struct {
+	ip   [16]byte // IPv4 is mapped
 	port uint16
 	ipv4 bool // the socket's family, which decides the length of package net's IP
 }
@@ -29,9 +34,9 @@ func LocalAddr(fd int) Addr {
 func addrOf(sa unix.Sockaddr) Addr {
 	switch sa := sa.(type) {
 	case *unix.SockaddrInet4:
-		return Addr{ip: netip.AddrFrom4(sa.Addr).As16(), port: uint16(sa.Port), ipv4: true}
+		return Addr{Endpoint: Endpoint{ip: netip.AddrFrom4(sa.Addr).As16(), port: uint16(sa.Port), ipv4: true}}
 	case *unix.SockaddrInet6:
-		return Addr{ip: sa.Addr, zone: sa.ZoneId, port: uint16(sa.Port)}
+		return Addr{Endpoint{ip: sa.Addr, port: uint16(sa.Port)}, sa.ZoneId}
 	}
 	return Addr{}
 }
@@ -52,6 +57,15 @@ func (a Addr) HasZone() bool { return a.zone != 0 }
 
 // TCP returns the address as package net would.
 func (a Addr) TCP() *net.TCPAddr {
+	addr := a.Endpoint.TCP()
+	if a.HasZone() {
+		addr.Zone = zoneName(a.zone)
+	}
+	return addr
+}
+
+// TCP returns the address as package net would.
+func (a Endpoint) TCP() *net.TCPAddr {
 	both := &struct { // one allocation
 		addr net.TCPAddr
 		ip   [16]byte
@@ -59,9 +73,6 @@ func (a Addr) TCP() *net.TCPAddr {
 	both.addr = net.TCPAddr{IP: both.ip[:], Port: int(a.port)}
 	if a.ipv4 {
 		both.addr.IP = both.ip[12:]
-	}
-	if a.HasZone() {
-		both.addr.Zone = zoneName(a.zone)
 	}
 	return &both.addr
 }

@@ -4,9 +4,9 @@ import "golang.org/x/sys/unix"
 
 var keepAliveProbes = []int{unix.TCP_KEEPCNT}
 
-// Push sends what the kernel holds back after a Send with more set. It changes
+// Uncork sends what the kernel holds back after a Send with cork set. It changes
 // no option: if the user has corked the socket or turned Nagle's algorithm on, that holds.
-func Push(fd int) error {
+func Uncork(fd int) error {
 	cork := option{unix.IPPROTO_TCP, unix.TCP_CORK}
 	if corked, _ := cork.get(fd); corked != 0 {
 		return nil

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// CanHoldBack is whether Send's more argument has an effect.
-	CanHoldBack = false
+	// CanCork is whether Send's cork argument has an effect.
+	CanCork = false
 	// FINSize is what an unacknowledged FIN adds to Unacknowledged.
 	FINSize = 0
 )

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// CanHoldBack is whether Send's more argument has an effect.
-	CanHoldBack = true
+	// CanCork is whether Send's cork argument has an effect.
+	CanCork = true
 
 	// FINSize is what an unacknowledged FIN adds to Unacknowledged.
 	FINSize = 1
@@ -38,28 +38,28 @@ func Recv(fd int, p []byte) (int, error) {
 	return result(n, errno)
 }
 
-// Send writes a prefix of p. With more set, the kernel may hold a partial segment back until [Push].
-func Send(fd int, p []byte, more, mayFault bool) (int, error) {
+// Send writes a prefix of p. With cork set, the kernel may hold a partial segment back until [Uncork].
+func Send(fd int, p []byte, cork, mayFault bool) (int, error) {
 	race.BeforeWrite()
 	if mayFault {
 		n, _, errno := syscall.Syscall6(unix.SYS_SENDTO,
-			uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), sendFlags(more), 0, 0)
+			uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), sendFlags(cork), 0, 0)
 		return result(n, errno)
 	}
 	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO,
-		uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), sendFlags(more), 0, 0)
+		uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), sendFlags(cork), 0, 0)
 	return result(n, errno)
 }
 
-func sendFlags(more bool) uintptr {
-	if more {
+func sendFlags(cork bool) uintptr {
+	if cork {
 		return unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT | unix.MSG_MORE
 	}
 	return unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
 }
 
 // SendAll is Send for several buffers, none of them empty.
-func SendAll(fd int, bufs [][]byte, more, mayFault bool) (int, error) {
+func SendAll(fd int, bufs [][]byte, cork, mayFault bool) (int, error) {
 	var iovecs [MaxBuffers]unix.Iovec
 	for i, p := range bufs {
 		iovecs[i].Base = &p[0]
@@ -69,10 +69,10 @@ func SendAll(fd int, bufs [][]byte, more, mayFault bool) (int, error) {
 	msg.SetIovlen(len(bufs))
 	race.BeforeWrite()
 	if mayFault {
-		n, _, errno := syscall.Syscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(more))
+		n, _, errno := syscall.Syscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(cork))
 		return result(n, errno)
 	}
-	n, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(more))
+	n, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), sendFlags(cork))
 	return result(n, errno)
 }
 
@@ -92,9 +92,9 @@ func rawAddr(sa *unix.RawSockaddrInet6) Addr {
 	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&sa.Port))[:])
 	switch sa.Family {
 	case unix.AF_INET:
-		return Addr{ip: netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(sa)).Addr).As16(), port: port}
+		return Addr{Endpoint: Endpoint{ip: netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(sa)).Addr).As16(), port: port}}
 	case unix.AF_INET6:
-		return Addr{ip: sa.Addr, zone: sa.Scope_id, port: port}
+		return Addr{Endpoint{ip: sa.Addr, port: port}, sa.Scope_id}
 	}
 	return Addr{}
 }

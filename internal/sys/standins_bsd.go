@@ -12,8 +12,8 @@ import (
 // WatchListener is not available, as the runtime cannot poll a kqueue.
 func WatchListener(int) (*os.File, error) { return nil, errors.ErrUnsupported }
 
-// Push does nothing, as only Linux holds output back.
-func Push(int) error { return nil }
+// Uncork does nothing, as only Linux holds output back.
+func Uncork(int) error { return nil }
 
 // IsTransparent reports whether a listener may take connections meant for other
 // addresses than its own. Here the firewall alone decides that, so any may.

@@ -1,0 +1,225 @@
+package netpoll
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/netpoll/netpoll/internal/buffer"
+	"github.com/netpoll/netpoll/internal/clock"
+)
+
+// This file divides the input into requests, and decides when the handler is called.
+
+// requests is what a connection knows of the requests that it has not finished.
+// One that has none gives it back. It is attached under the connection's lock,
+// and detached there too, but never while the handler runs.
+type requests struct {
+	need     int64     // the handler is due once the input reaches this position
+	holds    int       // calls of Hold that are not yet released
+	messages *messages // on a packet socket
+
+	// These are the handler's while it runs.
+	frame    frame
+	drainEnd int64 // the position from which Shutdown lets no request begin, or zero
+}
+
+// A frame is what the Framer has found at the front of the input.
+type frame struct {
+	start, end int64 // positions in the stream; end is stale until the framer can tell
+	scanned    int
+	deadline   clock.Instant // zero unless the frame is incomplete; then Never, if it has no time limit
+	err        error         // closes the connection, once the replies to earlier frames are out
+}
+
+// never is a position that no input reaches.
+const never = math.MaxInt64
+
+var (
+	requestsPool = sync.Pool{New: func() any { return new(requests) }}
+	noRequests   requests // never written to
+)
+
+// peekRequests returns the requests for reading only.
+func (c *connection) peekRequests() *requests {
+	if r := c.requests.Load(); r != nil {
+		return r
+	}
+	return &noRequests
+}
+
+// keepRequests returns the requests for writing. The caller holds mu.
+func (c *connection) keepRequests() *requests {
+	r := c.requests.Load()
+	if r == nil {
+		r = requestsPool.Get().(*requests)
+		c.requests.Store(r)
+	}
+	return r
+}
+
+// tidyRequests is peekRequests after giving them back, if nothing is unfinished.
+func (c *connection) tidyRequests() *requests {
+	r := c.requests.Load()
+	if r == nil {
+		return &noRequests
+	}
+	if r.need != 0 || r.holds > 0 || r.messages != nil || r.drainEnd != 0 || r.frame.deadline != 0 || r.frame.end > c.in.ReadPos() {
+		return r
+	}
+	c.requests.Store(nil)
+	*r = requests{}
+	requestsPool.Put(r)
+	return &noRequests
+}
+
+func (c *connection) setNeed(position int64) {
+	if position != c.peekRequests().need {
+		c.keepRequests().need = position
+	}
+}
+
+// hasRequest reports whether calling the handler could lead anywhere.
+func (c *connection) hasRequest() bool {
+	return c.Len() > 0 && c.in.WritePos() >= c.peekRequests().need && !c.pastDrainEnd()
+}
+
+// maxHandovers bounds how often one run offers the same bytes to a newly set
+// handler, so that a handler that only sets itself again cannot spin.
+const maxHandovers = 8
+
+// serveRequests calls the handler for as long as it makes progress. It returns
+// the position that the input must reach before it is worth calling again, and
+// the callbacks in force when it found that out.
+func (c *connection) serveRequests() (need int64, callbacks *callbacks) {
+	ctx, self := c.context(), c.self()
+	for handovers := 0; ; {
+		callbacks = c.callbacks()
+		start, end := c.in.ReadPos(), c.in.WritePos()
+		s := c.state.load()
+		if start == end || s&closed != 0 || callbacks.onRequest == nil {
+			return 0, callbacks
+		}
+		if s&draining != 0 && !c.admitWhileDraining() {
+			return 0, callbacks
+		}
+		if c.settings.framer != nil {
+			if need = c.findFrame(); need > 0 {
+				return need, callbacks
+			}
+		}
+
+		_ = callbacks.onRequest(ctx, self)
+
+		if c.in.ReadPos() != start || c.tookEmptyMessage() {
+			handovers = 0
+			continue
+		}
+		latest := c.callbacks()
+		if handovers++; latest.replacements == callbacks.replacements || handovers > maxHandovers {
+			return end + 1, latest
+		}
+	}
+}
+
+// admitWhileDraining reports whether the next request may begin. The first call
+// draws the line after what is buffered, so steady traffic cannot hold up Shutdown.
+func (c *connection) admitWhileDraining() bool {
+	if c.peekRequests().drainEnd == 0 {
+		c.mu.Lock()
+		c.keepRequests().drainEnd = c.in.WritePos()
+		c.mu.Unlock()
+	}
+	return !c.pastDrainEnd()
+}
+
+func (c *connection) pastDrainEnd() bool {
+	end := c.peekRequests().drainEnd
+	return end != 0 && c.in.ReadPos() >= end
+}
+
+// findFrame returns zero if a whole frame is buffered, and otherwise the
+// position that the input must reach before it is worth asking again.
+func (c *connection) findFrame() (need int64) {
+	f, start := &c.requests.Load().frame, c.in.ReadPos()
+	if f.end <= start {
+		if f.start != start {
+			*f = frame{start: start}
+		}
+		if f.err = c.measureFrame(f); f.err != nil {
+			return never
+		}
+	}
+	switch size := int(f.end - start); {
+	case f.end <= start:
+		need = start + int64(f.scanned) + 1
+	case f.end <= c.in.WritePos():
+		if f.deadline != 0 {
+			f.deadline = 0
+			c.mu.Lock()
+			c.in.ExpectLike(size)
+			c.mu.Unlock()
+		}
+		return 0
+	case size > buffer.ReadSize:
+		c.mu.Lock()
+		need = start + int64(c.reserve(size))
+		c.mu.Unlock()
+	default:
+		need = f.end
+	}
+	if f.deadline == 0 {
+		if f.deadline = c.expiry(reading); f.deadline == 0 {
+			f.deadline = clock.Never
+		}
+	}
+	return need
+}
+
+func (c *connection) measureFrame(f *frame) error {
+	for f.scanned < len(c.in.Window()) || c.in.LookFurther() {
+		data := c.in.Window()
+		size, err := c.settings.framer.FrameSize(data, f.scanned)
+		switch {
+		case err != nil && errors.Is(err, ErrMessageTooLarge):
+			return err
+		case err != nil:
+			return fmt.Errorf("%w: %w", ErrBadFrame, err)
+		case size < 0:
+			return fmt.Errorf("%w: size %d", ErrBadFrame, size)
+		case size > c.settings.maxMessage:
+			return buffer.TooLarge(int64(size), c.settings.maxMessage)
+		case size > 0:
+			f.end = f.start + int64(size)
+			return nil
+		}
+		f.scanned = len(data)
+	}
+	return nil
+}
+
+// Hold keeps c open for a reply that another goroutine will write. Until release
+// is called, c counts as busy: the peer's half-close, Shutdown, a bad frame and
+// the max idle time all wait, as for a running handler. Close does not. Call Hold
+// in OnRequest. A second call of release does nothing, and neither does Hold on a
+// Connection that is not this package's.
+func Hold(c Connection) (release func()) {
+	core := coreOf(c)
+	if core == nil {
+		return func() {}
+	}
+	core.mu.Lock()
+	core.keepRequests().holds++
+	core.mu.Unlock()
+	released := false
+	return func() {
+		core.mu.Lock()
+		if !released {
+			released = true
+			core.keepRequests().holds--
+			core.markActive()
+		}
+		core.unlock()
+	}
+}

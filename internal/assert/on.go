@@ -1,0 +1,6 @@
+//go:build netpoll_debug
+
+package assert
+
+// Enabled is whether this is a debug build.
+const Enabled = true

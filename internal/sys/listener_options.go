@@ -1,0 +1,63 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+package sys
+
+import "syscall"
+
+// ListenerOptions give a TCP listener's connections the options that package net
+// would, except where the user has set one on the listening socket. They are put
+// on that socket, so that inheriting them costs a connection nothing.
+type ListenerOptions struct {
+	known     bool       // they have been put on the listener
+	refused   TCPOptions // unless it would not take them
+	inherited bool       // an accepted socket has come with them, so later ones will
+	users     TCPOptions // those that the user had set
+}
+
+// Known reports whether the options have been chosen.
+func (o *ListenerOptions) Known() bool { return o.known }
+
+// UseDefaults chooses package net's defaults.
+func (o *ListenerOptions) UseDefaults(listener syscall.RawConn) {
+	_ = listener.Control(func(fd uintptr) {
+		users, _ := ChangedTCPOptions(int(fd))
+		o.put(int(fd), DefaultTCPOptions().With(users))
+	})
+}
+
+// Learn takes the options from a socket that package net has accepted, if they
+// are not known yet, and gives it back those of the user's that net overwrote.
+func (o *ListenerOptions) Learn(listener syscall.RawConn, accepted syscall.Conn) {
+	_ = WithDescriptor(accepted, func(socket uintptr) error {
+		if !o.known {
+			_ = Control(listener, func(fd uintptr) (err error) {
+				// Some systems refuse options after a reset, so only a live socket is a guide.
+				sample := TCPOptionsOf(int(socket))
+				if o.users, err = ChangedTCPOptions(int(fd)); err == nil && IsConnected(int(socket)) {
+					o.put(int(fd), sample.With(o.users))
+				}
+				return err
+			})
+		}
+		_, err := o.users.Apply(int(socket))
+		return err
+	})
+}
+
+func (o *ListenerOptions) put(listener int, options TCPOptions) {
+	o.known = true
+	if _, err := options.Apply(listener); err != nil {
+		o.refused = options
+	}
+}
+
+// PassOn makes up for what a socket has not inherited: it may have been queued
+// before the listener had its options, and not every system copies them all.
+// Setting one fails only if the peer has reset already.
+func (o *ListenerOptions) PassOn(listener, socket int) {
+	if o.refused != nil {
+		_, _ = o.refused.Apply(socket)
+	} else if !o.inherited {
+		o.inherited, _ = TCPOptionsOf(listener).Apply(socket)
+	}
+}
