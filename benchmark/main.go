@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -32,7 +31,7 @@ type bench struct {
 
 func main() {
 	var b bench
-	rows := flag.String("rows", "", "rows or groups, separated by commas (default main,busy)")
+	rows := flag.String("rows", "", "rows or groups, separated by commas (default "+strings.Join(defaultGroups, ",")+")")
 	only := flag.String("only", "", "contestants, separated by commas (default all)")
 	list := flag.Bool("list", false, "describe the rows and exit")
 	out := flag.String("out", "", "also save the results to this Markdown `file`")
@@ -51,7 +50,7 @@ func main() {
 		return
 	}
 	b.only = commaList(*only)
-	if err := b.run(commaList(cmp.Or(*rows, mainGroup+","+busyGroup)), *out, *charts); err != nil {
+	if err := b.run(commaList(*rows), *out, *charts); err != nil {
 		fmt.Fprintln(os.Stderr, "benchmark:", err)
 		os.Exit(1)
 	}
@@ -65,6 +64,9 @@ func commaList(s string) []string {
 func (b *bench) run(names []string, out, charts string) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if len(names) == 0 {
+		names = defaultGroups
+	}
 	rows, err := selectRows(names)
 	if err != nil {
 		return err

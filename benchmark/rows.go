@@ -38,8 +38,10 @@ var (
 		{name: upstream.name, program: program{dir: "hertz"}},
 		{name: stdNet.name, program: program{dir: "hertz"}, variant: work.Standard},
 	}
-	framed = contestant{name: ours.name, program: program{dir: "modes"}, variant: work.Framed}
-	edge   = []contestant{
+	framed  = contestant{name: ours.name, program: program{dir: "modes"}, variant: work.Framed}
+	guarded = contestant{name: ours.name, program: framed.program, variant: work.Guarded}
+	plain   = contestant{name: "plain", program: framed.program}
+	edge    = []contestant{
 		{name: ours.name, program: program{dir: "modes"}, variant: work.EdgeTriggered},
 		{name: "level", program: program{dir: "modes"}},
 	}
@@ -118,6 +120,11 @@ var allRows = func() []row {
 	add("busy-2p", "as busy-1, unpinned, beside 8", rate, 2, echo(1000, 256, everyone[:5], unpinned, computing(8)))
 	add("busy-64k", "as 64k, beside 2 computing goroutines", rate, 25, echo(64, 64*kib, everyone[:5], computing(2)))
 
+	group = optionsGroup
+	add("guarded", "as many, with a Framer, the three limits and both timeouts, against none", rate, 0.97,
+		echo(256, kib, []contestant{guarded, plain, upstream}))
+	add("guarded-idle", "as idle, with those options", bytesEach, 28, echo(0, kib, []contestant{guarded, upstream, gnet, nbio}, idle(10000)))
+
 	group = "cases"
 	add("trickle", "1 connection, a request each millisecond", cpuPerRequest, 1,
 		echo(1, kib, mayBlock, func(s *scenario) { s.spec.Rate = 1000 }))
@@ -164,7 +171,12 @@ var allRows = func() []row {
 	add("half-frame", "10,000 connections that hold half of a 1 KiB frame, ours with a Framer", bytesEach, 4,
 		echo(0, kib, []contestant{framed, upstream}, idle(10000), func(s *scenario) { s.spec.HalfFrame = true }))
 	add("framed", "as many, with a Framer against without", rate, 1,
-		echo(256, kib, []contestant{framed, {name: "plain", program: framed.program}}))
+		echo(256, kib, []contestant{framed, plain}))
+	for _, limit := range []int{4 * kib, 64 * kib, mib} {
+		add(fmt.Sprintf("stream-%dk", limit/kib), fmt.Sprintf("2 MiB volleys of 32 B frames under a message limit of %d KiB, against no limit", limit/kib), rate, 0.95,
+			echo(4, 32, []contestant{{ours.name, framed.program, work.Limited}, {plain.name, framed.program, work.Framed}},
+				depth(2*mib/32), func(s *scenario) { s.spec.FlushEach, s.spec.MaxMessage = false, limit }))
+	}
 	add("edge", "as many, edge-triggered against level-triggered", rate, 0, echo(256, kib, edge))
 	add("edge-1m", "as 1m, edge-triggered against level-triggered", cpuPerRequest, 0, echo(8, mib, edge))
 

@@ -53,15 +53,18 @@ type row struct {
 
 // Names for -rows that are not those of rows.
 const (
-	mainGroup  = "main"
-	busyGroup  = "busy"
-	microGroup = "micro"
-	moreGroups = "more" // every group but main, busy and micro
-	allGroups  = "all"
+	mainGroup    = "main"
+	busyGroup    = "busy"
+	optionsGroup = "options"
+	microGroup   = "micro"
+	moreGroups   = "more" // every group but the default ones and micro
+	allGroups    = "all"
 )
 
+var defaultGroups = []string{mainGroup, busyGroup, optionsGroup}
+
 func (r row) selectedBy(name string) bool {
-	return name == r.name || name == r.group || name == allGroups || name == moreGroups && r.group != mainGroup && r.group != busyGroup
+	return name == r.name || name == r.group || name == allGroups || name == moreGroups && !slices.Contains(defaultGroups, r.group)
 }
 
 func selectRows(names []string) ([]row, error) {

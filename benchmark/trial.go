@@ -131,7 +131,7 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	}
 
 	length := b.time
-	if r.group != mainGroup && r.group != busyGroup {
+	if !slices.Contains(defaultGroups, r.group) {
 		length = length * 3 / 4
 	}
 	if r.hasNeighbours() {

@@ -32,14 +32,15 @@ type Spec struct {
 	Redial    bool    // a new connection for each request
 	HalfFrame bool    // idle connections go silent in the middle of a frame
 
-	Sleep     time.Duration // the handler sleeps
-	Burn      int           // the handler computes for this many steps
-	FlushEach bool          // flush each reply, even if more requests are buffered
-	HangUp    bool          // the floor closes after replying, which leaves the client no port in TIME_WAIT
-	Mux       bool          // a goroutine per request, and replies through a ShardQueue
-	Timeouts  bool          // set read and write timeouts for every request
-	NetListen bool          // serve package net's listener, as frameworks do
-	Runner    bool          // run handlers with a custom Runner
+	Sleep      time.Duration // the handler sleeps
+	Burn       int           // the handler computes for this many steps
+	FlushEach  bool          // flush each reply, even if more requests are buffered
+	HangUp     bool          // the floor closes after replying, which leaves the client no port in TIME_WAIT
+	Mux        bool          // a goroutine per request, and replies through a ShardQueue
+	Timeouts   bool          // set read and write timeouts for every request
+	NetListen  bool          // serve package net's listener, as frameworks do
+	Runner     bool          // run handlers with a custom Runner
+	MaxMessage int           // the message limit of a Limited server
 
 	Variant Variant
 }
@@ -56,6 +57,8 @@ type Variant string
 // The variants.
 const (
 	Framed        Variant = "framed"
+	Guarded       Variant = "guarded" // with every option that the guide recommends for a server open to strangers
+	Limited       Variant = "limited" // framed, with MaxMessage
 	EdgeTriggered Variant = "edge"
 	Standard      Variant = "standard" // Hertz on its standard transport
 )
