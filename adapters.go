@@ -44,7 +44,7 @@ func NewIOReader(r Reader) io.Reader {
 // argument to w and flushes.
 func NewIOWriter(w Writer) io.Writer {
 	switch w := w.(type) {
-	case *gatherer: // whose WriteString would never be flushed
+	case *gatherer: // io.WriteString would find its WriteString, which does not flush
 		return w.self()
 	case io.Writer:
 		return w
@@ -63,11 +63,12 @@ func NewIOReadWriter(rw ReadWriter) io.ReadWriter {
 	}{NewIOReader(rw), NewIOWriter(rw)}
 }
 
-// A sourceReader must not be an io.Reader: frameworks pick their read path by that.
+// A sourceReader is a [Reader] that is filled from an io.Reader. It must have no
+// Read method, since frameworks that find one stop using the zero-copy methods.
 type sourceReader struct {
 	buf    LinkBuffer
 	source io.Reader
-	err    error // came along with data, and is reported once that is not enough
+	err    error // from the last Read; reported when a call needs more than is buffered
 }
 
 // fill reads until n bytes are buffered.
@@ -101,7 +102,7 @@ func (r *sourceReader) fill(n int) error {
 	return nil
 }
 
-// filled makes a read of n bytes once they are buffered.
+// filled buffers n bytes, and then calls read for them.
 func filled[T any](r *sourceReader, n int, read func(*LinkBuffer, int) (T, error)) (none T, err error) {
 	if err := r.fill(n); err != nil {
 		return none, err
@@ -156,6 +157,7 @@ func (r *sourceReader) Until(delim byte) ([]byte, error) {
 	return r.buf.Next(n)
 }
 
+// A sinkWriter is a [Writer] that flushes to an io.Writer.
 type sinkWriter struct {
 	Writer // buf, with its reading half hidden
 	buf    *LinkBuffer
@@ -212,8 +214,9 @@ func (w ioWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// copyInto adds a copy of p to w's pending bytes. Our own writers are spared
-// Malloc's zeroing. They are known by type, as a wrapper may have its own Malloc.
+// copyInto adds a copy of p to w's pending bytes. For this package's writers it
+// skips Malloc's zeroing. It tells them by their exact type and not by a method,
+// which a user's wrapper would inherit even if it had replaced Malloc.
 func copyInto(w Writer, p []byte) error {
 	switch w := w.(type) {
 	case *LinkBuffer:

@@ -31,7 +31,7 @@ var (
 // to the collector, along with any slice taken from it.
 type LinkBuffer struct {
 	// Tests written for cloudwego/netpoll pass a buffer between goroutines with no
-	// synchronisation, and count on this lock. Connections have none.
+	// synchronisation, and count on this lock. It exists only in race builds.
 	mu race.Mutex
 
 	pipe buffer.Pipe

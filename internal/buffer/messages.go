@@ -2,17 +2,19 @@ package buffer
 
 import "math"
 
-// A Messages lists the messages that have not been read to their end. It is
-// guarded by the connection's lock.
+// Messages records where the messages of a packet socket end, for an [Input] that
+// holds their bytes as one stream. It lists those not yet read to their end.
+// Its user's lock guards it.
 type Messages struct {
 	// sizes[head:] are the messages. A negative entry counts a run of empty ones,
-	// so that the read limit, which is in bytes, bounds the list too.
+	// so that a limit on the bytes in the stream bounds the list too.
 	sizes     []int32
 	head      int
 	start     int64 // where in the stream the first of them begins
-	tookEmpty bool  // since the handler was last found to have consumed nothing
+	tookEmpty bool  // see TookEmpty
 }
 
+// Add records the next message, which may be empty.
 func (q *Messages) Add(size int) {
 	switch last := len(q.sizes) - 1; {
 	case size > 0:
@@ -33,6 +35,7 @@ func (q *Messages) Trim(position int64) {
 		}
 		q.start = end
 	}
+	// Once half of the list is dead, move the rest to the start, or to a smaller array.
 	if live := q.sizes[q.head:]; len(live) <= q.head {
 		const small = 256
 		if q.sizes = q.sizes[:0]; cap(q.sizes) > max(small, 4*len(live)) {
@@ -42,8 +45,9 @@ func (q *Messages) Trim(position int64) {
 	}
 }
 
-// Next returns how much of the message at position is unread. It removes an empty
-// message, which leaves no trace in the position.
+// Next returns how much of the message at position is unread, or false if there is
+// none. Reading an empty message does not advance the position, so Next removes
+// such a message as it returns it.
 func (q *Messages) Next(position int64) (size int, ok bool) {
 	if q.Trim(position); q.head == len(q.sizes) {
 		return 0, false

@@ -2,10 +2,13 @@ package buffer
 
 import "github.com/netpoll/netpoll/internal/block"
 
-// An Output is a Writer that its writer also empties, into a transport.
+// An Output is a [Writer] whose bytes are sent by the goroutine that wrote them.
+//
+// A send begins with Commit, and then repeats Front and Discard until the queue is
+// Empty. If it has to stop early, KeepCopy keeps the rest for the next send.
 type Output struct {
 	Writer
-	sent int // how much of head has gone
+	sent int // how many bytes of head have been sent
 }
 
 // Append moves the unread and pending bytes of p, which may be nil, to the end of the output.
@@ -48,6 +51,7 @@ func (q *Output) Discard(n int) {
 	}
 }
 
+// Unsent returns the number of bytes left to send. It visits every block.
 func (q *Output) Unsent() int {
 	n := -q.sent
 	for b := q.head; b != nil; b = b.Next {
@@ -56,7 +60,9 @@ func (q *Output) Unsent() int {
 	return n
 }
 
-// AbandonAfter leaves the blocks after last, or all if it is nil, to the collector.
+// AbandonAfter removes the blocks after last, or all of them if last is nil. It
+// follows a Commit. They are left to the collector and not reused, since a user
+// may still hold a slice of one.
 func (q *Output) AbandonAfter(last *block.Block) {
 	if q.tail = last; last == nil {
 		q.head, q.sent = nil, 0
@@ -65,8 +71,9 @@ func (q *Output) AbandonAfter(last *block.Block) {
 	}
 }
 
-// KeepCopy commits what is unsent. It copies any of it that is a caller's memory,
-// which the caller is about to reuse, or that would keep a far larger block alive.
+// KeepCopy follows a Commit whose send stopped early, and keeps the unsent bytes
+// as committed ones. It copies those that are in a caller's memory, which the
+// caller is about to reuse, and those that would keep a far larger block alive.
 func (q *Output) KeepCopy() {
 	for link := &q.head; *link != nil; link = &(*link).Next {
 		b, p := *link, (*link).Bytes()

@@ -9,27 +9,31 @@ import (
 	"github.com/netpoll/netpoll/internal/block"
 )
 
-// A Reader is the reading end of a chain of blocks, in a LinkBuffer or a
-// connection. It takes no lock. The producer fills blocks, seals each one that
-// it links past, and then publishes the bytes by adding to written; the reader
-// looks at nothing beyond that count.
+// A Reader is the consuming end of a chain of blocks. One goroutine at a time,
+// the consumer, may use it while another, the producer, adds to the chain.
 //
-// A block that the reader leaves is released at once, unless part of it is on
-// loan. Methods that take a length require that many bytes to be there.
+// They share no lock. The producer fills blocks, seals each one that it links
+// another after, and only then publishes the bytes by adding to written. The
+// consumer looks at nothing beyond that count.
+//
+// A slice that is lent stays intact until EndLoans. A block that the consumer has
+// finished is released at once, unless part of it is on loan. A method that takes
+// a length requires that many unread bytes to be there.
 type Reader struct {
 	written, read atomic.Int64 // positions in the stream
 
-	// first is where the producer puts a chain's first block.
+	// first is where the producer puts a new chain's first block.
 	first *block.Block
 
-	// The rest is the reader's. window is a prefix of the unread bytes, and the
-	// remainder starts at current.Buf[offset]. The window lies in front, which
-	// is either current or a block that joins bytes copied from several.
+	// The other fields are the consumer's. The unread bytes are those of window,
+	// and then the chain from current.Buf[offset] on. The window lies in the block
+	// front. That is usually current, but if a caller has asked for bytes of several
+	// blocks in one piece, it is a joined block that holds a copy of them.
 	window  []byte
 	front   *block.Block
 	current *block.Block
 	offset  int
-	loans   *block.Block // blocks left behind that await endLoans
+	loans   *block.Block // finished blocks that await EndLoans
 }
 
 // ReadPos returns how many bytes have ever been consumed. Any goroutine may call it.
@@ -40,27 +44,30 @@ func (q *Reader) WritePos() int64 { return q.written.Load() }
 
 // Len returns the number of unread bytes. Any goroutine may call it.
 func (q *Reader) Len() int {
-	read := q.read.Load() // first, so that a third goroutine never sees less than zero
+	read := q.read.Load() // loaded before written, so that the difference is never negative
 	return int(q.written.Load() - read)
 }
 
+// Holds reports whether at least n bytes are unread.
 func (q *Reader) Holds(n int) bool { return n <= len(q.window) || n <= q.Len() }
 
-// InWindow is the quick way to learn that n is positive and can be lent as it lies.
+// InWindow reports whether n is positive and the window holds n bytes. Lend and
+// Consume then do the work of Peek and Next, and all three are inlined.
 func (q *Reader) InWindow(n int) bool { return uint(n-1) < uint(len(q.window)) }
 
-// Lend requires inWindow(n).
+// Lend lends the first n unread bytes, which must be in the window.
 func (q *Reader) Lend(n int) []byte {
 	q.front.Lent = true
 	return q.window[:n:n]
 }
 
-// Consume requires the window to hold n bytes.
+// Consume drops the first n unread bytes, which must be in the window.
 func (q *Reader) Consume(n int) {
 	q.window = q.window[n:]
 	q.read.Add(int64(n))
 }
 
+// Peek lends the first n unread bytes in one piece. It returns nil unless n is positive.
 func (q *Reader) Peek(n int) []byte {
 	if n <= 0 {
 		return nil
@@ -71,12 +78,14 @@ func (q *Reader) Peek(n int) []byte {
 	return q.Lend(n)
 }
 
+// Next is Peek, and also consumes the bytes.
 func (q *Reader) Next(n int) []byte {
 	p := q.Peek(n)
 	q.Consume(len(p))
 	return p
 }
 
+// NextByte consumes one byte.
 func (q *Reader) NextByte() byte {
 	if len(q.window) == 0 {
 		q.widen(1)
@@ -100,7 +109,8 @@ func (q *Reader) Skip(n int, dst []byte) {
 	q.read.Add(int64(n))
 }
 
-// pass is skip for at least the whole window, but leaves the count to the caller.
+// pass steps over n bytes, which must cover the whole window, and copies them to
+// dst as far as that has room. It does not advance the read position.
 func (q *Reader) pass(n int, dst []byte) {
 	dst = dst[copy(dst, q.window):]
 	left := n - len(q.window)
@@ -112,14 +122,15 @@ func (q *Reader) pass(n int, dst []byte) {
 	q.front, q.window = q.current, nil
 }
 
-// dense is the quick way to learn that the queue is neither empty nor sparse.
+// dense reports whether the window is a fair share of its block. If so the queue
+// is neither empty nor sparse, which this shows without an atomic load.
 func (q *Reader) dense() bool {
 	return len(q.window) > 0 && q.front == q.current && len(q.window) >= q.front.Size()/block.MaxWaste
 }
 
 // sparse reports whether a large block is being kept for a few unread bytes, or none.
 func (q *Reader) sparse() bool {
-	const small = 8 << 10 // not worth a copy to be rid of
+	const small = 8 << 10 // freeing a block of this size does not repay a copy
 	b := q.current
 	if b == nil {
 		return false
@@ -178,7 +189,9 @@ func (q *Reader) Find(delim byte, scanned int) (n int, found bool) {
 	return scanned, false
 }
 
-// LineLength is find for a queue that fill(n) extends to n bytes.
+// LineLength returns the length up to and including delim, or [ErrTooLarge] if
+// that would exceed limit. When it runs out of bytes it calls fill, which must
+// make Len at least n or fail.
 func (q *Reader) LineLength(delim byte, limit int, fill func(n int) error) (int, error) {
 	for n := 0; ; {
 		var found bool
@@ -194,8 +207,9 @@ func (q *Reader) LineLength(delim byte, limit int, fill func(n int) error) (int,
 	}
 }
 
-// LookFurther widens the window for a search, and reports whether it could.
-// Growing by a factor keeps the copying in proportion to what is searched.
+// LookFurther widens the window for a search, and reports false if it already
+// holds every unread byte. The window grows by a factor, so that the copying
+// stays in proportion to what is searched.
 func (q *Reader) LookFurther() bool {
 	have, unread := len(q.window), q.Len()
 	switch have {
@@ -209,7 +223,8 @@ func (q *Reader) LookFurther() bool {
 	return true
 }
 
-// Chunks appends views of the unread bytes to dst: limit of them, or all if it is zero.
+// Chunks lends the unread bytes as the pieces they lie in, and appends those to
+// dst. It stops when dst has limit elements, unless limit is zero.
 func (q *Reader) Chunks(dst [][]byte, limit int) [][]byte {
 	left := q.Len()
 	if left == 0 {
@@ -230,7 +245,8 @@ func (q *Reader) Chunks(dst [][]byte, limit int) [][]byte {
 	return dst
 }
 
-// Run returns between one and n of the first unread bytes, without copying any.
+// Run returns the first unread bytes that lie in one piece: at least one, and at
+// most n. They are not copied, lent or consumed.
 func (q *Reader) Run(n int) []byte {
 	if len(q.window) == 0 {
 		q.widen(1)
@@ -266,7 +282,7 @@ func (q *Reader) widen(n int) {
 			return
 		}
 	} else {
-		size = max(n, 2*len(q.window)) // joining again: leave room, so that growing is linear
+		size = max(n, 2*len(q.window)) // the window is growing in steps, so doubling keeps the copying linear
 	}
 	if q.front == q.current || cap(q.window) < n {
 		joined := block.Get(size)
@@ -279,7 +295,8 @@ func (q *Reader) widen(n int) {
 	}
 }
 
-// take steps over the next run of the chain, of at most n published bytes.
+// take returns the next bytes of the chain that lie in one block, and steps over
+// them. n is the most to take, and that many must have been published.
 func (q *Reader) take(n int) []byte {
 	if q.current == nil {
 		q.current, q.first, q.offset = q.first, nil, 0
@@ -295,7 +312,8 @@ func (q *Reader) take(n int) []byte {
 	return run
 }
 
-// published returns b's share of n bytes that are known to follow offset.
+// published returns the part that lies in b of the n published bytes that start
+// at b.Buf[offset]. A block that is not sealed is the last, and so holds them all.
 func published(b *block.Block, offset, n int) []byte {
 	if end := b.SealedLen(); end != 0 {
 		n = min(n, end-offset)
@@ -303,6 +321,7 @@ func published(b *block.Block, offset, n int) []byte {
 	return b.Buf[offset : offset+n]
 }
 
+// dropJoined gives up the joined block, if there is one, and the window with it.
 func (q *Reader) dropJoined() {
 	if q.front != q.current {
 		q.leave(q.front)
@@ -310,6 +329,7 @@ func (q *Reader) dropJoined() {
 	}
 }
 
+// leave releases a finished block, or keeps it for EndLoans if part of it is on loan.
 func (q *Reader) leave(b *block.Block) {
 	if b.Lent {
 		b.Next, q.loans = q.loans, b
@@ -318,7 +338,8 @@ func (q *Reader) leave(b *block.Block) {
 	b.Release()
 }
 
-// EndLoans frees every block that has been read, except the chain's last.
+// EndLoans ends every loan, and frees each block that has been consumed. The
+// chain's last block stays, since the producer may still be filling it.
 func (q *Reader) EndLoans() {
 	if q.current != nil {
 		q.front.Lent, q.current.Lent = false, false
@@ -334,7 +355,7 @@ func (q *Reader) EndLoans() {
 	}
 }
 
-// dropChain leaves the last block of an empty queue. The producer must be
+// dropChain gives up the last block of an empty queue. The producer must be
 // stopped, and must start a new chain afterwards.
 func (q *Reader) dropChain() {
 	if q.current != nil {

@@ -24,23 +24,29 @@ const (
 	writeGrowth = 8
 )
 
-// A Writer is the writing end of a chain of blocks, in a LinkBuffer or a
-// connection. It belongs to one goroutine at a time. The chain starts with the
-// committed bytes, which an earlier Flush accepted; the pending ones follow.
-// No block in it is empty.
+// A Writer is the writing end of a chain of blocks. One goroutine at a time may
+// use it. The chain starts with the committed bytes, which can no longer be
+// changed, and the pending ones follow. No block in it is empty.
+//
+// Bytes that were already readable in a [Pipe] when it was moved here lie among the
+// pending ones, in blocks marked Uncounted. They go out with the rest, but the
+// lengths that Pending, Keep and Insert deal in leave them out.
 type Writer struct {
 	head, tail *block.Block
 	committed  int
-	pending    int   // leaves out Uncounted blocks: the flushed part of an appended buffer
-	sizeHint   int32 // for the next block
-	readOnly   bool  // the queue belongs to a Slice result, and is never flushed
-	appended   bool  // another buffer's blocks are among the pending ones
+	pending    int
+	sizeHint   int32 // the size of the next block, if not zero
+
+	// These belong to the types that embed a Writer. Here they take no room.
+	readOnly bool // see Pipe.InitSlice
+	appended bool // see Output.Appended
 }
 
 // Pending returns the number of pending bytes.
 func (q *Writer) Pending() int { return q.pending }
 
-// Malloc is extend for a user, who may send the bytes without filling them.
+// Malloc adds n pending bytes and returns them in one piece. They are zeroed,
+// since a user may send them unfilled. It returns nil unless n is positive.
 func (q *Writer) Malloc(n int) ([]byte, error) {
 	switch {
 	case q.fits(n):
@@ -70,6 +76,7 @@ func (q *Writer) fits(n int) bool {
 	return q.tail != nil && uint(n-1) < uint(len(q.tail.Buf)-q.tail.Len) && !q.tail.Uncounted
 }
 
+// claim adds n pending bytes in the last block, where they must fit.
 func (q *Writer) claim(n int) []byte {
 	b := q.tail
 	b.Len += n
@@ -77,15 +84,16 @@ func (q *Writer) claim(n int) []byte {
 	return b.Buf[b.Len-n : b.Len : b.Len]
 }
 
+// grow adds a block with room for n bytes, which the caller must go on to claim.
 func (q *Writer) grow(n int) {
 	b := block.Get(max(n, q.blockSize(n)))
 	q.sizeHint = 0
 	q.link(b, b, 0)
 }
 
-// blockSize picks the next block's size for a write of n bytes. Whatever room a
-// block has left is lost once another follows it, so a large one must be earned
-// by filling the last.
+// blockSize picks the next block's size for a write of n bytes. A block's spare
+// room is wasted once another follows it, so the size is bounded by how much of
+// the last block was really used.
 func (q *Writer) blockSize(n int) int {
 	last := q.tail
 	switch {
@@ -98,12 +106,14 @@ func (q *Writer) blockSize(n int) int {
 	}
 	size := min(max(*BlockSize, min(q.pending, maxWriteGrowth)), writeGrowth*min(last.Len, maxSizeHint))
 	if spare := len(last.Spare()); spare > last.Len {
-		// A caller who keeps little of each large Malloc then finds room for the next.
+		// The caller may be keeping little of each large Malloc. With some extra
+		// room, several of those share a block.
 		size = max(size, n+min(n/2, spare))
 	}
 	return size
 }
 
+// Write adds p to the pending bytes: a copy up to [MaxCopy], and an alias above.
 func (q *Writer) Write(p []byte) {
 	switch {
 	case len(p) > MaxCopy:
@@ -115,6 +125,8 @@ func (q *Writer) Write(p []byte) {
 	}
 }
 
+// Alias adds p, which must not be empty, to the pending bytes without copying it.
+// p must stay unchanged while the chain refers to it.
 func (q *Writer) Alias(p []byte) {
 	b := block.Alias(p)
 	q.link(b, b, len(p))
@@ -177,6 +189,7 @@ func (q *Writer) Keep(n int) error {
 	return nil
 }
 
+// truncate frees everything after the first n pending bytes.
 func (q *Writer) truncate(n int) {
 	at, offset := q.seek(n)
 	q.tail, q.pending = at, n
