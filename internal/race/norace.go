@@ -8,9 +8,6 @@ const Enabled = false
 // A Mutex locks only in race builds.
 type Mutex struct{}
 
-// Disable does nothing.
-func (Mutex) Disable() {}
-
 // Lock does nothing.
 func (Mutex) Lock() {}
 
