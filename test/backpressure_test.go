@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"runtime"
 	"strconv"
@@ -278,7 +279,7 @@ func TestReadsStayLargeAtTheMessageLimit(t *testing.T) {
 
 func TestPromptFlushLeavesReadingPaused(t *testing.T) {
 	testkit.CheckLeaks(t)
-	testkit.OnSomeTry(t, "the read limit to hold", func() bool {
+	testkit.TimedTrial(t, testkit.Moment/2, func() error {
 		c, peer := testkit.Pair(t, "tcp")
 		defer peer.Close()
 		defer c.Close()
@@ -288,7 +289,10 @@ func TestPromptFlushLeavesReadingPaused(t *testing.T) {
 		for i := 0; i < 200; i++ {
 			require.NoError(t, testkit.FlushBytes(c, []byte("x")))
 		}
-		return c.Reader().Len() == before
+		if grown := c.Reader().Len() - before; grown != 0 {
+			return fmt.Errorf("%d bytes were read during the pause", grown) // or the pause had yet to begin
+		}
+		return nil
 	})
 }
 

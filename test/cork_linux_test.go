@@ -3,7 +3,10 @@ package test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sys/unix"
@@ -25,13 +28,16 @@ func TestOnlyAPipelinedFlushIsHeld(t *testing.T) {
 		return c.Writer().Flush()
 	}
 	// isHeld reports whether the kernel has the reply unsent when send returns.
+	var took time.Duration // from the last send until that look
 	isHeld := func(t *testing.T, requests string, send func(netpoll.Connection) error) bool {
 		var unsent int
 		probed := make(chan error, 1)
 		s := testkit.Serve(t, func(ctx context.Context, c netpoll.Connection) (err error) {
 			assert.NoError(t, c.Reader().Skip(1))
+			start := time.Now()
 			assert.NoError(t, send(c))
 			unsent, err = unix.IoctlGetInt(testkit.DescriptorOf(c), unix.SIOCOUTQNSD)
+			took = time.Since(start)
 			probed <- err
 			return testkit.ConsumeAll(ctx, c)
 		})
@@ -47,7 +53,17 @@ func TestOnlyAPipelinedFlushIsHeld(t *testing.T) {
 	assert.False(t, isHeld(t, "12", write), "Write")
 	assert.False(t, isHeld(t, "12", flushAppended), "a Flush of appended buffers")
 	if !testkit.Portable {
-		testkit.OnSomeTry(t, "a pipelined Flush to be held", func() bool { return isHeld(t, "12", flush) })
+		const longestHold = time.Millisecond
+		testkit.TimedTrial(t, longestHold, func() error {
+			time.Sleep(testkit.Briefly) // connections share the timer, which an earlier one may have set
+			switch {
+			case isHeld(t, "12", flush):
+				return nil
+			case took >= longestHold:
+				return fmt.Errorf("%w: the look came after %v", testkit.ErrSpoiled, took)
+			}
+			return errors.New("a pipelined Flush was sent at once")
+		})
 	}
 }
 
@@ -56,9 +72,12 @@ func TestDetachPushesHeldReplies(t *testing.T) {
 		t.Skip("Detach needs a descriptor")
 	}
 	testkit.CheckLeaks(t)
+	var detached sync.Map
+	t.Cleanup(func() { // after the servers' cleanups, so every Detach has returned
+		detached.Range(func(fd, _ any) bool { return assert.NoError(t, unix.Close(fd.(int))) })
+	})
 	expectPromptReply(t, func(c netpoll.Connection, _ <-chan struct{}) {
-		fd := testkit.DescriptorOf(c)
-		t.Cleanup(func() { assert.NoError(t, unix.Close(fd)) })
+		detached.Store(testkit.DescriptorOf(c), nil)
 		assert.NoError(t, c.(interface{ Detach() error }).Detach())
 	})
 }

@@ -31,7 +31,7 @@ func TestHeldRepliesArePushed(t *testing.T) {
 // expectPromptReply flushes a reply while a second request is buffered, then calls then.
 func expectPromptReply(t *testing.T, then func(c netpoll.Connection, trialOver <-chan struct{})) {
 	t.Helper()
-	testkit.OnSomeTry(t, "a reply within 100 ms", func() bool {
+	testkit.TimedTrial(t, 50*time.Millisecond, func() error {
 		over, end := testkit.Gate(t)
 		defer end()
 		s := testkit.Serve(t, func(_ context.Context, c netpoll.Connection) error {
@@ -46,6 +46,6 @@ func expectPromptReply(t *testing.T, then func(c netpoll.Connection, trialOver <
 		start := time.Now()
 		testkit.Send(t, peer, "12")
 		testkit.Expect(t, peer, "1")
-		return time.Since(start) < 100*time.Millisecond
+		return testkit.Within(100*time.Millisecond, time.Since(start), "the reply")
 	})
 }

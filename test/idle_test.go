@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ func TestMaxIdleTimeClosesASilentConnection(t *testing.T) {
 
 func TestMaxIdleTimeSparesAConnectionInUse(t *testing.T) {
 	testkit.InOwnProcess(t, func() {
-		testkit.OnSomeTry(t, "connections in use to stay open", func() bool {
+		testkit.TimedTrial(t, shortIdleTime/2, func() error {
 			gate, finish := testkit.Gate(t)
 			defer finish()
 			s := testkit.ServeWatched(t, func(ctx context.Context, c netpoll.Connection) error {
@@ -53,27 +54,36 @@ func TestMaxIdleTimeSparesAConnectionInUse(t *testing.T) {
 			finished := time.Now()
 			finish()
 			testkit.ExpectClosed(t, busy)
-			spared = spared && time.Since(finished) >= shortIdleTime
+			lasted := time.Since(finished)
 			for i := 0; i < 3; i++ {
 				require.ErrorIs(t, testkit.Await(t, s.Causes), netpoll.ErrMaxIdleTime)
 			}
-			return spared
+			if !spared {
+				return errors.New("a connection in use was closed")
+			}
+			require.GreaterOrEqual(t, lasted, shortIdleTime, "the idle time starts when the handler returns")
+			return nil
 		})
 	})
 }
 
 func TestMaxIdleTimeSparesAPausedConnectionThatIsBeingRead(t *testing.T) {
 	testkit.InOwnProcess(t, func() {
-		testkit.OnSomeTry(t, "the connection to stay open", func() bool {
+		data := testkit.Overflow()
+		testkit.TimedTrial(t, shortIdleTime/2, func() error {
 			c, peer := testkit.Pair(t, "tcp", netpoll.WithMaxIdleTime(shortIdleTime))
 			defer peer.Close()
 			defer c.Close()
-			testkit.WriteInBackground(peer, testkit.Overflow())
+			testkit.WriteInBackground(peer, data)
 			for i := 0; i < 30; i++ {
 				_ = c.Reader().Skip(1) // fails only if the trial has
 				time.Sleep(shortIdleTime / 10)
 			}
-			return netpoll.CloseCause(c) == nil
+			cause := netpoll.CloseCause(c)
+			if cause != nil {
+				require.ErrorIs(t, cause, netpoll.ErrMaxIdleTime)
+			}
+			return cause
 		})
 	})
 }

@@ -228,18 +228,20 @@ func TestHandshakeTimeoutEndsWithTheHandshake(t *testing.T) {
 	testkit.CaptureLogs(t)
 	server, client := testkit.TLSConfigs(t)
 	s := testkit.Serve(t, testkit.Echo, netpoll.WithTLS(server), netpoll.WithHandshakeTimeout(timeout))
-	var c netpoll.Connection
-	testkit.Eventually(t, func() bool { // a loaded machine may need several tries
-		var err error
-		if c, err = netpoll.Dial(testkit.Context(t), "tcp", s.Addr.String(), netpoll.WithTLS(client), netpoll.WithHandshakeTimeout(timeout)); err != nil {
-			return false
+	testkit.TimedTrial(t, timeout/2, func() error {
+		c, err := netpoll.Dial(testkit.Context(t), "tcp", s.Addr.String(), netpoll.WithTLS(client), netpoll.WithHandshakeTimeout(timeout))
+		if err != nil {
+			return err
 		}
-		_, _ = c.Write([]byte("x"))
-		return c.Reader().Skip(1) == nil || c.Close() != nil
-	}, "a handshake in time")
-	defer c.Close()
-	time.Sleep(timeout)
-	testkit.RoundTrip(t, c, "x")
+		defer c.Close()
+		_, _ = c.Write([]byte("x"))               // fails only if the read does
+		if err = c.Reader().Skip(1); err != nil { // the server's half of the handshake may have been late
+			return err
+		}
+		time.Sleep(timeout)
+		testkit.RoundTrip(t, c, "x")
+		return nil
+	})
 }
 
 func TestTLSEndings(t *testing.T) {

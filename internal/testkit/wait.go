@@ -85,10 +85,3 @@ func IsOpen(gate <-chan struct{}) bool {
 		return false
 	}
 }
-
-// OnSomeTry repeats a trial that a loaded machine can spoil, but that a faulty
-// library never passes.
-func OnSomeTry(t *testing.T, what string, trial func() bool) {
-	t.Helper()
-	Eventually(t, trial, what)
-}

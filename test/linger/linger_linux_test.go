@@ -1,8 +1,11 @@
 package linger
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 	"testing"
@@ -115,10 +118,16 @@ func TestLingeringNeedsProgress(t *testing.T) {
 		limits.SetStall(stall)
 		awaitDescriptors(t, startLingering(t).descriptors-1)
 
-		testkit.OnSomeTry(t, "a slow reader that keeps sending to get everything", func() bool {
-			l := startLingering(t)
-			defer l.peer.Close()
-			return readSlowly(chattyReader{l.peer}, len(l.sent)/16, stall/4) == len(l.sent)
+		testkit.TimedTrial(t, stall*3/4, func() (err error) {
+			var readers [6]<-chan error
+			for i := range readers {
+				l := startLingering(t)
+				readers[i] = testkit.Go(func() error { return l.readSlowly(t, stall/4) })
+			}
+			for _, reader := range readers {
+				err = errors.Join(err, testkit.Await(t, reader))
+			}
+			return err
 		})
 	})
 }
@@ -148,12 +157,16 @@ func TestCloseDoesNotLingerWithoutNeed(t *testing.T) {
 		prepare := prepare
 		t.Run(name, func(t *testing.T) {
 			testkit.CheckLeaks(t)
-			testkit.OnSomeTry(t, "the descriptor to close within Close", func() bool {
+			testkit.TimedTrial(t, testkit.Briefly/2, func() error {
 				c, peer := testkit.Pair(t, "tcp")
 				prepare(t, c, peer)
+				time.Sleep(testkit.Briefly) // a poller that is still reading keeps the descriptor open
 				before := testkit.Descriptors()
 				require.NoError(t, c.Close())
-				return testkit.Descriptors() == before-1
+				if testkit.Descriptors() != before-1 {
+					return errors.New("the descriptor outlasted Close")
+				}
+				return nil
 			})
 		})
 	}
@@ -275,15 +288,21 @@ func TestShutdownDoesNotWaitForTheEndOfOutputAlone(t *testing.T) {
 	})
 }
 
-// readSlowly reads to the end, with a pause before each piece, and counts the bytes.
-func readSlowly(r io.Reader, piece int, pause time.Duration) (total int) {
-	for buf := make([]byte, piece); ; {
+// readSlowly takes l's output in 16 pieces, with a pause before each, and sends a byte
+// before each read. It returns an error unless all of it arrives, followed by FIN.
+func (l lingerer) readSlowly(t *testing.T, pause time.Duration) error {
+	defer l.peer.Close()
+	var got bytes.Buffer
+	var err error
+	for err == nil {
 		time.Sleep(pause)
-		n, err := io.ReadFull(r, buf)
-		if total += n; err != nil {
-			return total
-		}
+		_, err = io.CopyN(&got, chattyReader{l.peer}, int64(len(l.sent)/16))
 	}
+	assert.True(t, bytes.HasPrefix(l.sent, got.Bytes()), "the bytes that arrived differ from those sent")
+	if got.Len() < len(l.sent) || err != io.EOF {
+		return fmt.Errorf("a slow reader got %d bytes of %d, and then: %w", got.Len(), len(l.sent), err)
+	}
+	return nil
 }
 
 const lateRequest = "a closed socket would answer this with a reset"

@@ -102,7 +102,7 @@ func inheritNumber(t *testing.T, lastAct func(peer net.Conn)) (old, heir netpoll
 	t.Helper()
 	ln := testkit.Listen(t, "tcp")
 	defer ln.Close()
-	testkit.OnSomeTry(t, "the number to be reused", func() bool {
+	testkit.Eventually(t, func() bool {
 		oldPeer := testkit.DialNet(t, ln.Addr())
 		defer oldPeer.Close()
 		heirPeer = testkit.DialNet(t, ln.Addr()) // waits in the backlog
@@ -112,20 +112,20 @@ func inheritNumber(t *testing.T, lastAct func(peer net.Conn)) (old, heir netpoll
 		require.NoError(t, old.Close())
 		heir = testkit.Accept(t, ln).(netpoll.Connection)
 		return testkit.DescriptorOf(heir) == fd
-	})
+	}, "the number to be reused")
 	return old, heir, heirPeer
 }
 
 func TestClosedListenerNeverTouchesItsOldNumber(t *testing.T) {
 	testkit.CheckLeaks(t)
 	var old, heir net.Listener
-	testkit.OnSomeTry(t, "the number to be reused", func() bool {
+	testkit.Eventually(t, func() bool {
 		old = testkit.Listen(t, "tcp")
 		fd := old.(netpoll.Listener).Fd()
 		require.NoError(t, old.Close())
 		heir = testkit.Listen(t, "tcp")
 		return heir.(netpoll.Listener).Fd() == fd
-	})
+	}, "the number to be reused")
 	peer := testkit.DialNet(t, heir.Addr())
 	_, err := old.Accept()
 	require.ErrorIs(t, err, net.ErrClosed)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -58,10 +59,21 @@ func withCrowd(t *testing.T, body func(crowd testkit.Partner)) {
 	testkit.InOwnProcess(t, func() { body(testkit.StartPartner(t, "crowd")) })
 }
 
+// expectIdleCPU checks that the process uses under 1% of a core once its work is done.
 func expectIdleCPU(t *testing.T) {
 	t.Helper()
 	const window = 300 * time.Millisecond
-	testkit.OnSomeTry(t, "CPU use under 1%", func() bool { return testkit.CPUTimeOf(t, func() { time.Sleep(window) }) < window/100 })
+	testkit.Trial(t, func() error {
+		debug.FreeOSMemory() // or the runtime would sweep and scavenge in the background
+		time.Sleep(window)   // lets timers that back off grow long
+		stats, goroutines := netpoll.ReadStats(), runtime.NumGoroutine()
+		used := testkit.CPUTimeOf(t, func() { time.Sleep(window) })
+		err := testkit.Within(window/100, used, "idling")
+		if err != nil && (netpoll.ReadStats() != stats || runtime.NumGoroutine() != goroutines) {
+			return fmt.Errorf("%w by traffic, or by workers that were leaving: %w", testkit.ErrSpoiled, err)
+		}
+		return err
+	})
 }
 
 func TestIdleConnectionsUseNoCPU(t *testing.T) {

@@ -65,7 +65,7 @@ func TestBusyHandlersDoNotDelayOthers(t *testing.T) {
 		}},
 	} {
 		tc := tc
-		trial := func(t *testing.T) bool {
+		trial := func(t *testing.T) error {
 			over, end := testkit.Gate(t)
 			defer end()
 			behave := tc.behave(t, over)
@@ -88,11 +88,11 @@ func TestBusyHandlersDoNotDelayOthers(t *testing.T) {
 			for _, peer := range busy {
 				testkit.Expect(t, peer, "b")
 			}
-			return delay < fairDelay
+			return testkit.Within(fairDelay, delay, "the bystander's round trip")
 		}
 		t.Run(name, func(t *testing.T) {
 			testkit.OnPollers(t, 1, procs, func() {
-				testkit.OnSomeTry(t, "a prompt reply", func() bool { return trial(t) })
+				testkit.TimedTrial(t, fairDelay/2, func() error { return trial(t) })
 			})
 		})
 	}
@@ -112,12 +112,13 @@ func TestFloodDoesNotStarveItsPoller(t *testing.T) {
 			}
 			return err
 		})
-		testkit.OnSomeTry(t, "ten prompt replies in a row during the flood", func() bool {
+		testkit.Eventually(t, func() bool { return batches.Load() > 0 }, "the flood to begin")
+		testkit.TimedTrial(t, fairDelay/2, func() error {
 			before, slowest := batches.Load(), time.Duration(0)
-			for i := 0; i < 10; i++ {
+			for i := 0; i < 10 || (batches.Load() == before && len(flood) == 0); i++ {
 				slowest = max(slowest, timeRoundTrip(t, bystander))
 			}
-			return slowest < fairDelay && before > 0 && batches.Load() > before
+			return testkit.Within(fairDelay, slowest, "a round trip during the flood")
 		})
 		testkit.Quiet(t, flood, "end of the flood")
 	})

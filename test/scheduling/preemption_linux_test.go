@@ -31,7 +31,7 @@ func TestComputingHandlerIsPreemptedInAProcessThatWasIdle(t *testing.T) {
 			waited <- time.Since(start)
 			return testkit.ConsumeAll(ctx, c)
 		})
-		testkit.OnSomeTry(t, "a prompt preemption", func() bool {
+		testkit.TimedTrial(t, fairDelay, func() error {
 			c, peer := s.Connect(t)
 			defer c.Close()
 			// A shell sends the byte, as a system call of ours would wake the monitor.
@@ -41,9 +41,9 @@ func TestComputingHandlerIsPreemptedInAProcessThatWasIdle(t *testing.T) {
 			sender := exec.Command("sh", "-c", "sleep 0.1; printf x")
 			sender.Stdout = socket
 			require.NoError(t, sender.Start())
-			prompt := testkit.Await(t, waited) < 2*fairDelay
+			took := testkit.Await(t, waited)
 			require.NoError(t, sender.Wait())
-			return prompt
+			return testkit.Within(2*fairDelay, took, "preemption")
 		})
 	})
 }

@@ -2,6 +2,7 @@ package shutdown
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"strings"
@@ -147,7 +148,7 @@ func TestTimedOutFlushDoesNotHoldUpShutdown(t *testing.T) {
 
 func TestShutdownReturnsWithAHandlerThatClosedItsConnection(t *testing.T) {
 	testkit.CheckLeaks(t)
-	testkit.OnSomeTry(t, "Shutdown to return as the handler does", func() bool {
+	testkit.TimedTrial(t, 2*time.Millisecond, func() error {
 		asleep, wake := testkit.Gate(t)
 		defer wake()
 		s, _, finish := busyServer(t, "x", func(_ context.Context, c netpoll.Connection) error {
@@ -161,13 +162,13 @@ func TestShutdownReturnsWithAHandlerThatClosedItsConnection(t *testing.T) {
 		start := time.Now()
 		wake()
 		require.NoError(t, testkit.Await(t, done))
-		return time.Since(start) < 5*time.Millisecond // sooner than polling would
+		return testkit.Within(5*time.Millisecond, time.Since(start), "Shutdown's return") // sooner than polling would
 	})
 }
 
 func TestShutdownGivesANewConnectionASecondToSpeak(t *testing.T) {
 	testkit.InOwnProcess(t, func() {
-		testkit.OnSomeTry(t, "a first request sent during Shutdown to be answered", func() bool {
+		testkit.TimedTrial(t, time.Second/2, func() error {
 			s := testkit.ServeWatched(t, testkit.Echo)
 			start := time.Now()
 			_, late := s.Connect(t)
@@ -178,7 +179,12 @@ func TestShutdownGivesANewConnectionASecondToSpeak(t *testing.T) {
 			reply, _ := io.ReadAll(late)
 			testkit.ExpectRest(t, silent, nil)
 			require.NoError(t, testkit.Await(t, done))
-			return string(reply) == "first" && time.Since(start) >= time.Second
+			require.GreaterOrEqual(t, time.Since(start), time.Second)
+			if len(reply) == 0 {
+				return errors.New("a first request sent during Shutdown was not answered")
+			}
+			require.Equal(t, "first", string(reply))
+			return nil
 		})
 	})
 }
@@ -187,13 +193,13 @@ func TestShutdownDeadlineEndsANewConnectionsSecond(t *testing.T) {
 	testkit.CheckLeaks(t)
 	expired, cancel := context.WithCancel(context.Background())
 	cancel()
-	testkit.OnSomeTry(t, "a silent connection to close before its second is over", func() bool {
+	testkit.TimedTrial(t, time.Second/4, func() error {
 		s := testkit.ServeWatched(t, testkit.Echo)
 		start := time.Now()
 		s.Connect(t)
 		_ = s.Shutdown(expired) // nil only if teardown is over already
 		require.ErrorIs(t, testkit.Await(t, s.Causes), netpoll.ErrShutdown)
-		return time.Since(start) < time.Second/2
+		return testkit.Within(time.Second/2, time.Since(start), "closing a silent connection")
 	})
 }
 
