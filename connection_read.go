@@ -215,15 +215,14 @@ func (c *connection) madeRoom() {
 }
 
 func (c *connection) resume() {
+	c.touch() // if nothing arrives during a pause, that is only because we are not reading
+	if !c.traits.has(packets) && c.nearMessageLimit(c.Len()) {
+		return
+	}
 	c.mu.Lock()
 	if c.keepsMessages() {
 		c.messages().Trim(c.in.ReadPos())
 	}
-	if !c.state.has(paused) {
-		c.mu.Unlock()
-		return
-	}
-	c.markActive() // nothing arrived during the pause only because we were not reading
 	c.unlock()
 }
 

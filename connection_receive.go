@@ -77,11 +77,15 @@ func (c *connection) room() int {
 	}
 	// A read may overshoot the read limit, but not the message limit. Near that one
 	// the pause goes on until a worthwhile read fits, unless more bytes are needed.
-	worthwhile, free := c.worthwhileRead(), settings.waitLimit-buffered
-	if s&paused != 0 && needed <= buffered && free < min(worthwhile, settings.waitLimit/2) {
+	if s&paused != 0 && needed <= buffered && c.nearMessageLimit(buffered) {
 		return 0
 	}
-	return min(max(target-buffered, worthwhile), free)
+	return min(max(target-buffered, c.worthwhileRead()), settings.waitLimit-buffered)
+}
+
+// nearMessageLimit needs no lock.
+func (c *connection) nearMessageLimit(buffered int) bool {
+	return c.settings.waitLimit-buffered < min(c.worthwhileRead(), c.settings.waitLimit/2)
 }
 
 // worthwhileRead is the smallest read that repays its system call.
