@@ -95,7 +95,7 @@ type connection struct {
 
 	user       atomic.Pointer[userState]
 	timeLimits atomic.Pointer[timeLimits]
-	requests   atomic.Pointer[requests]
+	requests   *requests
 	waits      *waits
 	ending     *ending
 }

@@ -209,7 +209,7 @@ func (c *connection) waitForInput(expiry clock.Instant) error {
 
 // madeRoom follows a read that consumes. It resumes a paused connection if it can.
 func (c *connection) madeRoom() {
-	if c.state.has(paused) || c.traits.has(packets) {
+	if c.state.load()&paused != 0 || c.traits&packets != 0 {
 		c.resume()
 	}
 }

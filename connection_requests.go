@@ -13,16 +13,14 @@ import (
 // This file divides the input into requests, and decides when the handler is called.
 
 // requests is what a connection knows of the requests that it has not finished.
-// One that has none gives it back. It is attached under the connection's lock,
-// and detached there too, but never while the handler runs.
+// One that has none gives it back. The connection's lock guards it, except that
+// with a Framer it stays attached while the handler runs, who uses frame without the lock.
 type requests struct {
 	need     int64     // the handler is due once the input reaches this position
 	holds    int       // calls of Hold that are not yet released
+	drainEnd int64     // the position from which Shutdown lets no request begin, or zero
 	messages *messages // on a packet socket
-
-	// These are the handler's while it runs.
 	frame    frame
-	drainEnd int64 // the position from which Shutdown lets no request begin, or zero
 }
 
 // A frame is what the Framer has found at the front of the input.
@@ -43,32 +41,30 @@ var (
 
 // peekRequests returns the requests for reading only.
 func (c *connection) peekRequests() *requests {
-	if r := c.requests.Load(); r != nil {
-		return r
+	if c.requests != nil {
+		return c.requests
 	}
 	return &noRequests
 }
 
-// keepRequests returns the requests for writing. The caller holds mu.
+// keepRequests returns the requests for writing.
 func (c *connection) keepRequests() *requests {
-	r := c.requests.Load()
-	if r == nil {
-		r = requestsPool.Get().(*requests)
-		c.requests.Store(r)
+	if c.requests == nil {
+		c.requests = requestsPool.Get().(*requests)
 	}
-	return r
+	return c.requests
 }
 
 // tidyRequests is peekRequests after giving them back, if nothing is unfinished.
 func (c *connection) tidyRequests() *requests {
-	r := c.requests.Load()
+	r := c.requests
 	if r == nil {
 		return &noRequests
 	}
 	if r.need != 0 || r.holds > 0 || r.messages != nil || r.drainEnd != 0 || r.frame.deadline != 0 || r.frame.end > c.in.ReadPos() {
 		return r
 	}
-	c.requests.Store(nil)
+	c.requests = nil
 	*r = requests{}
 	requestsPool.Put(r)
 	return &noRequests
@@ -126,10 +122,10 @@ func (c *connection) serveRequests() (need int64, callbacks *callbacks) {
 // admitWhileDraining reports whether the next request may begin. The first call
 // draws the line after what is buffered, so steady traffic cannot hold up Shutdown.
 func (c *connection) admitWhileDraining() bool {
-	if c.peekRequests().drainEnd == 0 {
-		c.mu.Lock()
-		c.keepRequests().drainEnd = c.in.WritePos()
-		c.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r := c.keepRequests(); r.drainEnd == 0 {
+		r.drainEnd = c.in.WritePos()
 	}
 	return !c.pastDrainEnd()
 }
@@ -142,7 +138,7 @@ func (c *connection) pastDrainEnd() bool {
 // findFrame returns zero if a whole frame is buffered, and otherwise the
 // position that the input must reach before it is worth asking again.
 func (c *connection) findFrame() (need int64) {
-	f, start := &c.requests.Load().frame, c.in.ReadPos()
+	f, start := &c.requests.frame, c.in.ReadPos()
 	if f.end <= start {
 		if f.start != start {
 			*f = frame{start: start}

@@ -62,7 +62,7 @@ func (o *owner) Alarm() *clock.Alarm { return &o.alarm }
 func (o *owner) Ring() {
 	c := (*connection)(o)
 	c.mu.Lock()
-	c.alarm.Rung()
+	c.reactor.alarms.Rung(o)
 	c.endBackOff()
 	c.wakeAll()
 	c.unlock()

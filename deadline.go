@@ -149,7 +149,13 @@ func (c *connection) markActive() {
 
 // touch is markActive for any other caller. A running handler marks its own end.
 func (c *connection) touch() {
-	if c.settings.maxIdleTime > 0 && !c.state.has(serving) {
+	if c.settings.maxIdleTime > 0 {
+		c.stampActive()
+	}
+}
+
+func (c *connection) stampActive() {
+	if !c.state.has(serving) {
 		c.lastActive.Store(int64(clock.Now()))
 	}
 }

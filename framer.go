@@ -29,7 +29,7 @@ func WithFramer(f Framer) Option { return Option{func(s *settings) { s.framer = 
 // at first its whole size, header included. Without a [Framer] it returns zero.
 func FrameSize(c Connection) int {
 	core := coreOf(c)
-	if core == nil {
+	if core == nil || core.settings.framer == nil {
 		return 0
 	}
 	return int(max(core.peekRequests().frame.end-core.in.ReadPos(), 0))

@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -53,50 +54,69 @@ type reactor struct {
 	accepted atomic.Int64
 	closed   [closeKinds]atomic.Int64
 
-	mu    sync.Mutex
-	slots paged.Array[slot]
-	free  []uint32
+	mu          sync.Mutex
+	generation  uint32                   // of the latest token
+	connections paged.Array[*connection] // by slot
+	free        []uint32                 // slots
+	others      map[token]watcher        // listeners and UDP sockets, which are few
 }
 
-type slot struct {
-	watcher    watcher
-	generation uint32
-}
-
-func (r *reactor) slot(index uint32) *slot { return r.slots.At(int(index)) }
+// noSlot is in the token of a watcher that is not a connection.
+const noSlot = math.MaxUint32
 
 // add enrols w, and stores its token in *t before anyone can find it.
 func (r *reactor) add(w watcher, t *token) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.generation++
+	c, ok := w.(*connection)
+	if !ok {
+		if *t = (token{noSlot, r.generation}); r.others == nil {
+			r.others = map[token]watcher{}
+		}
+		r.others[*t] = w
+		return
+	}
 	if len(r.free) == 0 {
-		r.slots.Grow()
+		r.connections.Grow()
 		for i := 1; i <= paged.PageSize; i++ {
-			r.free = append(r.free, uint32(r.slots.Len()-i))
+			r.free = append(r.free, uint32(r.connections.Len()-i))
 		}
 	}
-	index := r.free[len(r.free)-1]
-	r.free = r.free[:len(r.free)-1]
-	s := r.slot(index)
-	s.watcher = w
-	*t = token{index, s.generation}
+	*t, r.free = token{r.free[len(r.free)-1], r.generation}, r.free[:len(r.free)-1]
+	*r.connections.At(int(t.slot)) = c
 }
 
 func (r *reactor) remove(t token) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	*r.slot(t.slot) = slot{generation: t.generation + 1}
+	if t.slot == noSlot {
+		delete(r.others, t)
+		return
+	}
+	*r.connections.At(int(t.slot)) = nil
 	r.free = append(r.free, t.slot)
+}
+
+// find returns nil if the token's watcher has been removed. The caller holds mu.
+func (r *reactor) find(t token) watcher {
+	if t.slot == noSlot {
+		return r.others[t]
+	}
+	if c := *r.connections.At(int(t.slot)); c != nil && c.token == t {
+		return c
+	}
+	return nil
 }
 
 // eachConnection calls visit, with no lock held, for the connections that are
 // open throughout, and perhaps for others.
 func eachConnection(visit func(*connection)) {
 	for _, r := range pollers.all() {
-		var page [paged.PageSize]watcher
+		var page [paged.PageSize]*connection
 		for start := 0; r.copyPage(start, &page); start += len(page) {
-			for _, w := range page {
-				if c, ok := w.(*connection); ok {
+			for _, c := range page {
+				if c != nil {
 					visit(c)
 				}
 			}
@@ -104,14 +124,14 @@ func eachConnection(visit func(*connection)) {
 	}
 }
 
-func (r *reactor) copyPage(start int, page *[paged.PageSize]watcher) (exists bool) {
+func (r *reactor) copyPage(start int, page *[paged.PageSize]*connection) (exists bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if start >= r.slots.Len() {
+	if start >= r.connections.Len() {
 		return false
 	}
 	for i := range page {
-		page[i] = r.slots.At(start + i).watcher
+		page[i] = *r.connections.At(start + i)
 	}
 	return true
 }

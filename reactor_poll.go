@@ -90,9 +90,7 @@ func (l *pollLoop) findWatchers() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, e := range l.events {
-		if s := l.slot(e.token.slot); s.generation == e.token.generation {
-			l.watchers[i] = s.watcher
-		}
+		l.watchers[i] = l.find(e.token)
 	}
 }
 

@@ -150,10 +150,3 @@ func (q *Input) Shrink() {
 		q.tail = q.relocate(0)
 	}
 }
-
-// Restart sets both positions of an empty queue back to zero. Only the consumer may call it.
-func (q *Input) Restart() {
-	q.Shrink()
-	q.read.Store(0)
-	q.written.Store(0)
-}

@@ -47,15 +47,18 @@ type item struct {
 
 // Note follows a send that the kernel may have held back.
 func (t *Timer) Note(state *State, socket Socket) {
-	if state.value.Load() != corked && state.value.Swap(corked) == unlisted {
-		t.add(item{state, socket})
+	if state.value.Load() != corked {
+		t.add(state, socket)
 	}
 }
 
-func (t *Timer) add(i item) {
+func (t *Timer) add(state *State, socket Socket) {
+	if state.value.Swap(corked) != unlisted {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.list = append(t.list, i)
+	t.list = append(t.list, item{state, socket})
 	if t.timer == nil {
 		t.timer = time.AfterFunc(longest, t.uncorkAll)
 	} else if len(t.list) == 1 {

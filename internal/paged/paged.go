@@ -2,8 +2,9 @@
 // never copies, and so leaves no garbage in proportion to its size.
 package paged
 
-// PageSize is the number of elements by which an Array grows and shrinks.
-const PageSize = 256
+// PageSize is the number of elements by which an Array grows and shrinks. A page
+// of pointers, with the allocator's header, then fills a size class exactly.
+const PageSize = 255
 
 // An Array is empty at first.
 type Array[T any] struct{ pages []*[PageSize]T }
