@@ -209,7 +209,7 @@ func (c *connection) waitForInput(expiry clock.Instant) error {
 
 // madeRoom follows a read that consumes. It resumes a paused connection if it can.
 func (c *connection) madeRoom() {
-	if c.state.load()&paused != 0 || c.traits&packets != 0 {
+	if flags(c.state.bits.Load())&paused != 0 || c.traits&packets != 0 { // spelled out, so that this is inlined
 		c.resume()
 	}
 }

@@ -86,7 +86,7 @@ const (
 type state struct{ bits atomic.Uint32 }
 
 func (s *state) load() flags          { return flags(s.bits.Load()) }
-func (s *state) has(anyOf flags) bool { return s.load()&anyOf != 0 }
+func (s *state) has(anyOf flags) bool { return flags(s.bits.Load())&anyOf != 0 }
 func (s *state) phase() phase         { return phase(s.load() & closed) }
 func (s *state) set(f flags)          { s.bits.Store(uint32(s.load() | f)) }
 func (s *state) clear(f flags)        { s.bits.Store(uint32(s.load() &^ f)) }

@@ -31,11 +31,11 @@ const (
 func (w *writerState) has(anyOf writerFlags) bool { return w.flags&anyOf != 0 }
 
 // writable says why no write can succeed, if that is so.
-func (c *connection) writable(during string) error {
-	if !c.state.has(closed | broken | outputEnded) {
-		return nil
+func (c *connection) writable(during string) (err error) {
+	if c.state.bits.Load()&uint32(closed|broken|outputEnded) != 0 { // spelled out, so that this is inlined
+		err = c.lockedClosedError(during)
 	}
-	return c.lockedClosedError(during)
+	return err
 }
 
 func (c *connection) lockedClosedError(during string) error {
@@ -355,10 +355,14 @@ func (w *writeWait) retry(c *connection, err error) error {
 
 func (w *writeWait) end(c *connection) {
 	if w.since != 0 {
-		c.mu.Lock()
-		c.writer.flags &^= writeWaiting | flushStuck
-		c.unlock()
+		c.endWriteWait()
 	}
+}
+
+func (c *connection) endWriteWait() {
+	c.mu.Lock()
+	c.writer.flags &^= writeWaiting | flushStuck
+	c.unlock()
 }
 
 // backOff follows ErrNoBuffers. It leaves it to the alarm to watch for room again.

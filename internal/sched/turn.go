@@ -177,10 +177,10 @@ func (t *Turns) beginAt(from, to moment) (long bool) {
 	t.clock, t.resumed, t.left, t.sliceUsed = to.at, to.at, shortestTurn, 0
 	away := to.at - from.at
 	if away > shortestTurn {
-		procs := time.Duration(runtime.GOMAXPROCS(0))
-		away -= (to.reactorTime - from.reactorTime) / procs
-		sharers := max(time.Duration(reactors.Load()), procs) // more reactors than Ps split what they earn
-		t.left = min(max(away*7/4/sharers*procs, shortestTurn), longestTurn)
+		procs := int64(runtime.GOMAXPROCS(0))
+		away -= (to.reactorTime - from.reactorTime) / time.Duration(procs)
+		sharers := max(reactors.Load(), procs) // more reactors than Ps split what they earn
+		t.left = min(max(time.Duration(int64(away)*7/4/sharers*procs), shortestTurn), longestTurn)
 	}
 	return away >= longAbsence
 }
