@@ -143,7 +143,7 @@ func TestTeardownAfterCloseWaitsForTheHandler(t *testing.T) {
 	testkit.CheckLeaks(t)
 	d := newDiary()
 	released, release := testkit.Gate(t)
-	c, peer := servedPair(t, testkit.Listen(t, "tcp"), d.onByteThen(released), netpoll.WithOnDisconnect(d.onDisconnect))
+	c, peer := testkit.ServedPair(t, testkit.Listen(t, "tcp"), d.onByteThen(released), netpoll.WithOnDisconnect(d.onDisconnect))
 	require.NoError(t, c.AddCloseCallback(d.onClose("closed")))
 	testkit.Send(t, peer, "a")
 	d.expect(t, "a")
@@ -178,7 +178,7 @@ func TestTeardownAfterPeerCloseNeedsAHandlerOrClose(t *testing.T) {
 }
 
 func TestSetOnRequestStartsAndReplaces(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		testkit.Send(t, peer, "ab")
 		testkit.AwaitLen(t, c, 2)
 		d := newDiary()

@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/netpoll/netpoll"
-	"github.com/netpoll/netpoll/internal/block"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
@@ -76,58 +75,72 @@ func TestCloseRacesWithEveryCall(t *testing.T) {
 }
 
 func TestCloseEndsBlockedCalls(t *testing.T) {
-	data := make([]byte, testkit.PastKernelBuffers)
-	for name, call := range map[string]func(netpoll.Connection) error{
-		"Read":  func(c netpoll.Connection) error { _, err := c.Read(make([]byte, 1)); return err },
-		"Next":  func(c netpoll.Connection) error { _, err := c.Reader().Next(1); return err },
-		"Until": func(c netpoll.Connection) error { _, err := c.Reader().Until(0); return err },
-		"Write": func(c netpoll.Connection) error { _, err := c.Write(data); return err },
-		"Flush": func(c netpoll.Connection) error { return testkit.FlushBytes(c, data) },
+	type call = func(netpoll.Connection) <-chan error
+	goWrite := func(c netpoll.Connection) <-chan error { return testkit.WriteInBackground(c, testkit.Overflow()) }
+	for name, tc := range map[string]struct{ read, write call }{
+		"Read and Write": {func(c netpoll.Connection) <-chan error { return testkit.GoRead(c) }, goWrite},
+		"Skip and Flush": {func(c netpoll.Connection) <-chan error { return goSkip(c, 1) }, testkit.GoOverflow},
+		"Next and Flush": {func(c netpoll.Connection) <-chan error {
+			return testkit.Go(func() error { _, err := c.Reader().Next(1); return err })
+		}, testkit.GoOverflow},
+		"Until and Write": {func(c netpoll.Connection) <-chan error {
+			return testkit.Go(func() error { _, err := c.Reader().Until(0); return err })
+		}, goWrite},
 	} {
-		call := call
 		t.Run(name, func(t *testing.T) {
-			testkit.CheckLeaks(t)
-			c, _ := testkit.Pair(t, "tcp")
-			result := testkit.Go(func() error { return call(c) })
-			testkit.Quiet(t, result, "return")
-			require.NoError(t, c.Close())
-			require.ErrorIs(t, testkit.Await(t, result), netpoll.ErrConnClosed)
+			testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
+				read, written := tc.read(c), tc.write(c)
+				testkit.Quiet(t, written, "return before the kernel had every byte")
+				require.Empty(t, read, "a read returned with no input")
+				require.NoError(t, c.Close())
+				for _, err := range []error{testkit.Await(t, read), testkit.Await(t, written)} {
+					assert.ErrorIs(t, err, netpoll.ErrConnClosed)
+					assert.ErrorIs(t, err, net.ErrClosed)
+					assert.NotErrorIs(t, err, netpoll.ErrEOF)
+				}
+			})
 		})
 	}
 }
 
 func TestOnlyBufferedInputOutlastsClose(t *testing.T) {
-	testkit.CheckLeaks(t)
-	c := testkit.SendingPair(t, []byte("buffered"))
-	testkit.AwaitBuffered(t, c, len("buffered"))
-	require.NoError(t, c.Close())
+	c, peer := testkit.CheckedPair(t)
+	testkit.Send(t, peer, "ab")
+	testkit.AwaitLen(t, c, 2)
 	r, w := c.Reader(), c.Writer()
+	testkit.Pend(t, w, "never flushed")
+	require.NoError(t, c.Close())
+	testkit.ExpectClosed(t, peer)
 
-	_, readErr := c.Read(make([]byte, 1))
-	_, writeErr := c.Write([]byte("x"))
-	_, mallocErr := w.Malloc(1)
-	_, nextErr := r.Next(len("buffered") + 1)
-	for i, err := range []error{readErr, writeErr, mallocErr, nextErr, w.WriteByte(0), w.Flush()} {
-		assert.ErrorIs(t, err, netpoll.ErrConnClosed, "call %d", i)
+	x, pending := []byte("x"), w.MallocLen()
+	errOf := func(_ any, err error) error { return err }
+	for name, err := range map[string]error{
+		"Malloc":      errOf(w.Malloc(1)),
+		"WriteBinary": errOf(w.WriteBinary(x)),
+		"WriteString": errOf(w.WriteString("x")),
+		"WriteByte":   w.WriteByte('x'),
+		"WriteDirect": w.WriteDirect(x, 0),
+		"MallocAck":   w.MallocAck(0),
+		"Append":      w.Append(bufferOf(t, x)),
+		"Flush":       w.Flush(),
+		"Write":       errOf(c.Write(x)),
+		"Read":        errOf(c.Read(x)),
+		"Next":        errOf(r.Next(3)),
+	} {
+		assert.ErrorIs(t, err, netpoll.ErrConnClosed, name)
+		assert.ErrorIs(t, err, net.ErrClosed, name)
 	}
-	assert.Zero(t, w.MallocLen())
+	assert.Equal(t, pending, w.MallocLen(), "a refused write adds nothing")
 	assert.NoError(t, r.Release())
-	got, err := r.ReadString(r.Len())
+	testkit.ExpectNext(t, r, "a")
+	rest, err := r.ReadString(r.Len())
 	assert.NoError(t, err)
-	assert.Equal(t, "buffered", got)
-	assert.NoError(t, r.Release())
+	assert.Equal(t, "b", rest)
+	assert.NoError(t, errors.Join(r.Release(), r.Release(), c.Close(),
+		c.SetReadTimeout(1), c.SetWriteTimeout(1), c.SetOnRequest(testkit.Echo), c.AddCloseCallback(nil)))
 }
 
 func TestLoansOutliveTheirConnection(t *testing.T) {
-	// scribble overwrites what the pools hold for the calling goroutine. Under
-	// netpoll_debug, poison does so for all of them.
-	scribble := func() {
-		for size := 64; size <= 256*kiB; size += size / 8 {
-			for i := 0; i < 4; i++ {
-				clear(block.Get(size).Buf)
-			}
-		}
-	}
 	for _, size := range []int{100, 40 * kiB} {
 		data := testkit.Pattern(size)
 		// Each returns a way to look at the loan later.
@@ -156,7 +169,7 @@ func TestLoansOutliveTheirConnection(t *testing.T) {
 				testkit.CheckLeaks(t)
 				var look func() []byte
 				s := testkit.ServeWatched(t, func(_ context.Context, c netpoll.Connection) error {
-					defer scribble()
+					defer soilPool()
 					look = borrow(c)
 					return errors.Join(c.Close(), c.Reader().Release()) // as if from a goroutine that knows of no loan
 				})
@@ -164,56 +177,11 @@ func TestLoansOutliveTheirConnection(t *testing.T) {
 				testkit.Send(t, peer, data)
 				s.AwaitClose(t)
 				testkit.ExpectClosed(t, peer)
-				scribble()
+				soilPool()
 				testkit.SameBytes(t, data, look())
 			})
 		}
 	}
-}
-
-func TestCloseWakesBlockedCalls(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
-		read, flushed := goSkip(c, 1), testkit.GoOverflow(c)
-		testkit.Quiet(t, flushed, "return of Flush before the kernel had every byte")
-		require.NoError(t, c.Close())
-		for _, err := range []error{testkit.Await(t, read), testkit.Await(t, flushed)} {
-			assert.ErrorIs(t, err, netpoll.ErrConnClosed)
-			assert.ErrorIs(t, err, net.ErrClosed)
-			assert.NotErrorIs(t, err, netpoll.ErrEOF)
-		}
-	})
-}
-
-func TestCallsAfterClose(t *testing.T) {
-	c, peer := testkit.CheckedPair(t)
-	testkit.Send(t, peer, "ab")
-	testkit.AwaitLen(t, c, 2)
-	r, w := c.Reader(), c.Writer()
-	testkit.Pend(t, w, "never flushed")
-	require.NoError(t, c.Close())
-	testkit.ExpectClosed(t, peer)
-
-	x := []byte("x")
-	errOf := func(_ any, err error) error { return err }
-	for name, err := range map[string]error{
-		"Malloc":      errOf(w.Malloc(1)),
-		"WriteBinary": errOf(w.WriteBinary(x)),
-		"WriteString": errOf(w.WriteString("x")),
-		"WriteByte":   w.WriteByte('x'),
-		"WriteDirect": w.WriteDirect(x, 0),
-		"MallocAck":   w.MallocAck(0),
-		"Append":      w.Append(bufferOf(t, x)),
-		"Flush":       w.Flush(),
-		"Write":       errOf(c.Write(x)),
-		"Read":        errOf(c.Read(x)),
-		"Next":        errOf(r.Next(3)),
-	} {
-		assert.ErrorIs(t, err, netpoll.ErrConnClosed, name)
-		assert.ErrorIs(t, err, net.ErrClosed, name)
-	}
-	testkit.ExpectNext(t, r, "ab")
-	assert.NoError(t, errors.Join(r.Release(), r.Release(), c.Close(),
-		c.SetReadTimeout(1), c.SetWriteTimeout(1), c.SetOnRequest(testkit.Echo), c.AddCloseCallback(nil)))
 }
 
 func TestCloseCausesAreToldAndCounted(t *testing.T) {

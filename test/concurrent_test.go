@@ -142,7 +142,7 @@ func TestHalfClosedPeerGetsTheWritesThatAwaitATurn(t *testing.T) {
 
 func TestConcurrentWritesNeverInterleave(t *testing.T) {
 	const writers, rounds, size = 8, 4, 200_000
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		var results [writers]<-chan error
 		for i := range results {
 			message := bytes.Repeat([]byte{byte(i)}, size)

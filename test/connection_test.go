@@ -18,7 +18,7 @@ import (
 )
 
 func TestConnectionMethodSet(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
 		require.Implements(t, (*interface {
 			netpoll.ReadWriter
 			netpoll.Conn
@@ -42,7 +42,7 @@ func TestConnectionMethodSet(t *testing.T) {
 
 func TestConnectionReaderMethods(t *testing.T) {
 	body := testkit.Pattern(3 << 20)
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		r := c.Reader()
 		testkit.Send(t, peer, "line\nabcdefgh")
 		testkit.AwaitLen(t, c, 13)
@@ -62,7 +62,7 @@ func TestConnectionReaderMethods(t *testing.T) {
 
 		require.NoError(t, r.Release())
 		require.NoError(t, c.Close())
-		scribbleOnPool(t)
+		soilPool()
 		assert.Equal(t, []string{"bc", "ef"}, []string{text, string(copied)})
 		testkit.ExpectNext(t, child, body[2<<20:])
 		require.NoError(t, child.Release())
@@ -101,7 +101,7 @@ func TestConnectionImpossibleLengths(t *testing.T) {
 
 func TestConnectionWriterMethods(t *testing.T) {
 	long := testkit.Pattern(100_000)
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		w := c.Writer()
 		require.NoError(t, w.Flush(), "with nothing to send")
 		head, err := w.Malloc(2)
@@ -159,7 +159,7 @@ func TestReadLeavesLoansValid(t *testing.T) {
 		testkit.Send(t, peer, testkit.Overflow()[:20_000])
 		testkit.Expect(t, c, testkit.Overflow()[:20_000])
 	}
-	scribbleOnPool(t)
+	soilPool()
 	assert.Equal(t, "held", string(held))
 }
 
@@ -189,11 +189,24 @@ func TestRequestsDoNotAllocate(t *testing.T) {
 	}
 }
 
+// io.WriteString and bufio find WriteString on a net.Conn, and never call Flush.
 func TestStringsAreSentByTheConnectionAndGatheredByItsWriter(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+		_, err := io.WriteString(c, "a")
+		require.NoError(t, errors.Join(err, c.(io.ByteWriter).WriteByte('b')))
+		testkit.Expect(t, peer, "ab")
+
+		_, err = c.Writer().WriteString("c")
+		require.NoError(t, errors.Join(err, c.Writer().WriteByte('d')))
+		_, err = io.WriteString(c, "e") // joins the pending bytes
+		require.NoError(t, err)
+		assert.Equal(t, 3, c.Writer().MallocLen())
+		require.NoError(t, c.Writer().Flush())
+		testkit.Expect(t, peer, "cde")
+
 		long := strings.Repeat("past bufio's buffer ", 250)
 		buffered := bufio.NewWriter(c)
-		_, err := buffered.WriteString(long)
+		_, err = buffered.WriteString(long)
 		require.NoError(t, errors.Join(err, buffered.Flush()))
 		testkit.Expect(t, peer, long)
 
@@ -210,22 +223,6 @@ func TestStringsAreSentByTheConnectionAndGatheredByItsWriter(t *testing.T) {
 		require.NoError(t, errors.Join(err, w.MallocAck(len("kept")), netpoll.CloseWrite(c)))
 		testkit.ExpectRest(t, peer, []byte("kept"))
 	})
-}
-
-// io.WriteString and bufio find WriteString on a net.Conn, and never call Flush.
-func TestWriteStringSendsUnlessItJoinsPendingBytes(t *testing.T) {
-	c, peer := testkit.CheckedPair(t)
-	_, err := io.WriteString(c, "a")
-	require.NoError(t, errors.Join(err, c.(io.ByteWriter).WriteByte('b')))
-	testkit.Expect(t, peer, "ab")
-
-	_, err = c.Writer().WriteString("c")
-	require.NoError(t, errors.Join(err, c.Writer().WriteByte('d')))
-	_, err = io.WriteString(c, "e")
-	require.NoError(t, err)
-	assert.Equal(t, 3, c.Writer().MallocLen())
-	require.NoError(t, c.Writer().Flush())
-	testkit.Expect(t, peer, "cde")
 }
 
 func TestFlushReturnsOnceTheKernelHasEveryByte(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -15,10 +16,7 @@ import (
 
 func sendUrgentByte(t *testing.T, c net.Conn) {
 	t.Helper()
-	raw, err := c.(*net.TCPConn).SyscallConn()
-	require.NoError(t, err)
-	require.NoError(t, raw.Control(func(fd uintptr) { err = unix.Send(int(fd), []byte("!"), unix.MSG_OOB) }))
-	require.NoError(t, err)
+	testkit.OnSocket(t, c, func(fd int) { assert.NoError(t, unix.Send(fd, []byte("!"), unix.MSG_OOB)) })
 }
 
 func TestRelayStepsOverUrgentData(t *testing.T) {

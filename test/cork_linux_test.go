@@ -81,24 +81,3 @@ func TestDetachPushesHeldReplies(t *testing.T) {
 		assert.NoError(t, c.(interface{ Detach() error }).Detach())
 	})
 }
-
-func TestPipelinedRepliesLeaveNagleAndCorkAlone(t *testing.T) {
-	for name, tc := range map[string]struct{ option, value int }{
-		"Nagle": {unix.TCP_NODELAY, 0},
-		"cork":  {unix.TCP_CORK, 1},
-	} {
-		t.Run(name, func(t *testing.T) {
-			testkit.CheckLeaks(t)
-			c, peer := servedPair(t, testkit.Listen(t, "tcp"), func(_ context.Context, c netpoll.Connection) error {
-				if c.Reader().Len() < 2 { // so the last Flush expects another, and has to be pushed
-					return nil
-				}
-				return errors.Join(c.Reader().Skip(1), testkit.FlushBytes(c, []byte("r")))
-			})
-			setOption(t, c, unix.IPPROTO_TCP, tc.option, tc.value)
-			testkit.Send(t, peer, "abc")
-			testkit.Expect(t, peer, "rr")
-			assert.Equal(t, tc.value, getOption(t, c, unix.IPPROTO_TCP, tc.option))
-		})
-	}
-}

@@ -54,7 +54,7 @@ func TestDetachHandsTheDescriptorOver(t *testing.T) {
 	if testkit.Portable {
 		t.Skip("the portable backend cannot detach")
 	}
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		testkit.Send(t, peer, "not put back")
 		testkit.AwaitLen(t, c, 12)
 		d, fd := newDiary(), c.(netpoll.Conn).Fd()

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -56,50 +55,9 @@ func TestShutdownEndsServeAtOnceAndWaitsForHandlers(t *testing.T) {
 	assert.Len(t, d, 1, "close callbacks precede Shutdown's return")
 }
 
-// An acceptFuncListener changes what another listener's Accept gives.
-type acceptFuncListener struct {
-	net.Listener
-	accept func() (net.Conn, error)
-}
-
-func (l acceptFuncListener) Accept() (net.Conn, error) { return l.accept() }
-
-// memoryListener returns a listener with no socket behind its connections, and a way to dial it.
-func memoryListener(t *testing.T) (net.Listener, func() net.Conn) {
-	ln := &pipeListener{arrivals: make(chan net.Conn, 8), closed: make(chan struct{})}
-	return ln, func() net.Conn {
-		client, server := net.Pipe()
-		t.Cleanup(func() { _ = client.Close() })
-		ln.arrivals <- server
-		return client
-	}
-}
-
-type pipeListener struct {
-	arrivals chan net.Conn
-	closed   chan struct{}
-	once     sync.Once
-}
-
-func (l *pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "pipe"} }
-
-func (l *pipeListener) Close() error {
-	l.once.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case c := <-l.arrivals:
-		return c, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
 // foreignListeners make a listener that is not ours, and a way to dial it.
 var foreignListeners = map[string]func(*testing.T) (net.Listener, func() net.Conn){
-	"in memory": memoryListener,
+	"in memory": testkit.MemoryListener,
 	"TLS over package net": func(t *testing.T) (net.Listener, func() net.Conn) {
 		return tlsListener(t, testkit.ListenNet(t, "tcp"))
 	},
@@ -108,7 +66,7 @@ var foreignListeners = map[string]func(*testing.T) (net.Listener, func() net.Con
 	},
 	"filter": func(t *testing.T) (net.Listener, func() net.Conn) {
 		inner := testkit.ListenNet(t, "tcp")
-		return acceptFuncListener{inner, inner.Accept}, func() net.Conn { return testkit.DialNet(t, inner.Addr()) }
+		return testkit.AcceptWith(inner, inner.Accept), func() net.Conn { return testkit.DialNet(t, inner.Addr()) }
 	},
 }
 
@@ -142,7 +100,7 @@ func TestServeOnForeignListeners(t *testing.T) {
 
 func TestConnectionWithoutADescriptor(t *testing.T) {
 	testkit.CheckLeaks(t)
-	ln, dial := memoryListener(t)
+	ln, dial := testkit.MemoryListener(t)
 	connected := make(chan netpoll.Connection, 1)
 	testkit.ServeOn(t, ln, nil, netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
 		connected <- c
@@ -212,7 +170,7 @@ func (l *meteredListener) Accept() (net.Conn, error) {
 func TestServeNeverBypassesAWrapper(t *testing.T) {
 	testkit.CheckLeaks(t)
 	ln := &meteredListener{TCPListener: testkit.ListenNet(t, "tcp").(*net.TCPListener)}
-	c, peer := servedPair(t, ln, nil)
+	c, peer := testkit.ServedPair(t, ln, nil)
 	assert.Equal(t, "behind a proxy", c.RemoteAddr().String())
 	testkit.Send(t, peer, "in")
 	testkit.Expect(t, c, "in")
@@ -233,21 +191,21 @@ func TestServeOutlastsEmptyAndTemporaryAccepts(t *testing.T) {
 	testkit.CaptureLogs(t)
 	inner := testkit.ListenNet(t, "tcp")
 	hiccups := []error{nil, nil, &net.OpError{Op: "accept", Err: os.ErrDeadlineExceeded}}
-	server := testkit.ServeOn(t, acceptFuncListener{inner, func() (_ net.Conn, err error) {
+	server := testkit.ServeOn(t, testkit.AcceptWith(inner, func() (_ net.Conn, err error) {
 		if len(hiccups) == 0 {
 			return inner.Accept()
 		}
 		err, hiccups = hiccups[0], hiccups[1:]
 		return nil, err
-	}}, testkit.Echo)
+	}), testkit.Echo)
 	testkit.RoundTrip(t, testkit.DialNet(t, server.Addr), "x")
 }
 
 func TestServeReportsABrokenListener(t *testing.T) {
 	testkit.CheckLeaks(t)
-	server := testkit.ServeOn(t, acceptFuncListener{testkit.ListenNet(t, "tcp"), func() (net.Conn, error) {
+	server := testkit.ServeOn(t, testkit.AcceptWith(testkit.ListenNet(t, "tcp"), func() (net.Conn, error) {
 		return nil, io.ErrUnexpectedEOF
-	}}, testkit.Echo)
+	}), testkit.Echo)
 	assert.ErrorIs(t, testkit.Await(t, server.Served), io.ErrUnexpectedEOF)
 }
 
@@ -269,7 +227,7 @@ func TestOneLoopServesSeveralListeners(t *testing.T) {
 	testkit.CheckLeaks(t)
 	s := testkit.Serve(t, testkit.Echo)
 	second, third := testkit.ListenNet(t, "tcp"), testkit.Listen(t, "unix")
-	secondServed, thirdServed := alsoServe(s, second), alsoServe(s, third)
+	secondServed, thirdServed := s.AlsoServe(second), s.AlsoServe(third)
 	var peers []net.Conn
 	greet := func(listeners ...net.Listener) {
 		for _, ln := range listeners {

@@ -40,7 +40,7 @@ func framedPair(t *testing.T, framer netpoll.Framer, opts ...netpoll.Option) (di
 	t.Helper()
 	testkit.CheckLeaks(t)
 	d := newDiary()
-	c, peer := servedPair(t, testkit.Listen(t, "tcp"), d.onFrame, append(opts, netpoll.WithFramer(framer))...)
+	c, peer := testkit.ServedPair(t, testkit.Listen(t, "tcp"), d.onFrame, append(opts, netpoll.WithFramer(framer))...)
 	require.NoError(t, c.AddCloseCallback(d.onClose("closed")))
 	return d, c, peer
 }

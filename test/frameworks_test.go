@@ -39,7 +39,7 @@ func TestFrameworkTypeAssertions(t *testing.T) {
 		SetReadTimeout(time.Duration) error
 		SetWriteTimeout(time.Duration) error
 	}
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
 		assert.Implements(t, (*hertzConn)(nil), c)
 		assert.Implements(t, (*disconnectSetter)(nil), c)
 		assert.Implements(t, (*netpoll.Conn)(nil), c)
@@ -297,7 +297,7 @@ func TestFrameworkKeepsViewsOfDroppedBuffers(t *testing.T) {
 	require.NoError(t, errors.Join(err, parent.Close()))
 	for i := 0; i < 3; i++ {
 		runtime.GC()
-		scribbleOnPool(t)
+		soilPool()
 	}
 	testkit.SameBytes(t, data, whole)
 	testkit.SameBytes(t, data, peeked)
@@ -323,7 +323,7 @@ func TestFrameworkOnlyPeeksAndSlices(t *testing.T) {
 	assert.Less(t, netpoll.ReadStats().BufferBytes-before, int64(len(data)/4), "Slice must free what was consumed")
 
 	require.NoError(t, c.Close())
-	scribbleOnPool(t)
+	soilPool()
 	testkit.SameBytes(t, data[len(data)-size:], testkit.Await(t, testkit.Go(last.(*netpoll.LinkBuffer).Bytes)))
 }
 
@@ -356,7 +356,7 @@ func TestFrameworkMixesReadAndReleaseFreely(t *testing.T) {
 
 	testkit.Pend(t, c.Writer(), "reply")
 	require.NoError(t, c.Reader().Release())
-	scribbleOnPool(t)
+	soilPool()
 	require.NoError(t, errors.Join(c.Writer().Flush(), c.Close(), c.Reader().Release()))
 	testkit.Expect(t, peer, "reply")
 }
@@ -489,7 +489,7 @@ func TestFrameworkClosesWhileAnotherGoroutineReads(t *testing.T) {
 	read := goSkip(c, 1)
 	require.NoError(t, testkit.Await(t, testkit.Go(c.Close)))
 	require.ErrorIs(t, testkit.Await(t, read), netpoll.ErrConnClosed)
-	scribbleOnPool(t)
+	soilPool()
 	testkit.SameBytes(t, data, held)
 }
 

@@ -149,7 +149,7 @@ func TestWriteWaitsForAHalfClosedPeerAsForAnyOther(t *testing.T) {
 }
 
 func TestInputStaysReadableAfterPeerClose(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		testkit.Send(t, peer, "abc")
 		require.NoError(t, peer.Close())
 		testkit.AwaitInactive(t, c)
@@ -171,36 +171,29 @@ func TestFINOnAPartialFrameCloses(t *testing.T) {
 	}
 }
 
-func TestCloseWriteLeavesReadingOpen(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
-		testkit.Send(t, c, "request")
-		testkit.CloseWrite(t, c)
-		request, err := io.ReadAll(peer)
-		require.NoError(t, err)
-		assert.Equal(t, "request", string(request))
-		_, err = c.Write([]byte("x"))
-		assert.Error(t, err)
-
-		testkit.Send(t, peer, "reply")
-		testkit.Expect(t, c, "reply")
-	})
-}
-
 func TestCloseWriteSendsPendingBytesAndRefusesMore(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
-		testkit.Pend(t, c.Writer(), "pending")
-		require.NoError(t, netpoll.CloseWrite(struct{ netpoll.Connection }{c}))
-		testkit.ExpectRest(t, peer, []byte("pending"))
+	for name, closeWrite := range map[string]func(netpoll.Connection) error{
+		"method":   func(c netpoll.Connection) error { return c.(interface{ CloseWrite() error }).CloseWrite() },
+		"function": func(c netpoll.Connection) error { return netpoll.CloseWrite(struct{ netpoll.Connection }{c}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+				testkit.Send(t, c, "sent, ")
+				testkit.Pend(t, c.Writer(), "pending")
+				require.NoError(t, closeWrite(c))
+				testkit.ExpectRest(t, peer, []byte("sent, pending"))
 
-		_, err := c.Write([]byte("x"))
-		assert.ErrorIs(t, err, netpoll.ErrConnClosed)
-		_, err = c.Writer().Malloc(1)
-		assert.ErrorIs(t, err, netpoll.ErrConnClosed)
-		assert.True(t, c.IsActive())
-		testkit.Send(t, peer, "reply")
-		testkit.Expect(t, c, "reply")
+				_, err := c.Write([]byte("x"))
+				assert.ErrorIs(t, err, netpoll.ErrConnClosed)
+				_, err = c.Writer().Malloc(1)
+				assert.ErrorIs(t, err, netpoll.ErrConnClosed)
+				assert.True(t, c.IsActive())
+				testkit.Send(t, peer, "reply")
+				testkit.Expect(t, c, "reply")
 
-		require.NoError(t, c.Close())
-		assert.ErrorIs(t, netpoll.CloseWrite(c), net.ErrClosed)
-	})
+				require.NoError(t, c.Close())
+				assert.ErrorIs(t, netpoll.CloseWrite(c), net.ErrClosed)
+			})
+		})
+	}
 }

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"context"
 	"io"
 	"math"
 	"net"
@@ -14,41 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/block"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
-
-// eachConnection runs test on every kind of connection, with package net at the other end.
-func eachConnection(t *testing.T, test func(t *testing.T, c netpoll.Connection, peer net.Conn)) {
-	t.Helper()
-	testkit.EachNetwork(t, func(t *testing.T, network string) {
-		t.Run("dialled", func(t *testing.T) {
-			c, peer := testkit.Pair(t, network)
-			test(t, c, peer)
-		})
-		t.Run("accepted", func(t *testing.T) {
-			c, peer := testkit.AcceptedPair(t, network)
-			test(t, c, peer)
-		})
-		t.Run("served", func(t *testing.T) {
-			c, peer := servedPair(t, testkit.Listen(t, network), nil)
-			test(t, c, peer)
-		})
-	})
-}
-
-// servedPair returns a connection that an EventLoop accepted, and its peer.
-func servedPair(t *testing.T, ln net.Listener, on netpoll.OnRequest, opts ...netpoll.Option) (netpoll.Connection, net.Conn) {
-	t.Helper()
-	prepared := make(chan netpoll.Connection, 1)
-	server := testkit.ServeOn(t, ln, on, append(opts, netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
-		prepared <- c
-		return nil
-	}))...)
-	peer := testkit.DialNet(t, server.Addr)
-	c := testkit.Await(t, prepared)
-	t.Cleanup(func() { _ = c.Close() })
-	return c, peer
-}
 
 // assertSameValue is assert.Same without its dump of a live connection, which would be a data race.
 func assertSameValue(t *testing.T, want, got any) {
@@ -77,20 +44,6 @@ func bufferOf[T string | []byte](tb testing.TB, pieces ...T) *netpoll.LinkBuffer
 	}
 	require.NoError(tb, b.Flush())
 	return b
-}
-
-// scribbleOnPool overwrites recently freed blocks, which exposes one freed too early.
-func scribbleOnPool(tb testing.TB) {
-	tb.Helper()
-	b := netpoll.NewLinkBuffer()
-	for size := 256; size <= 128<<10; size *= 2 {
-		for i := 0; i < 4; i++ {
-			p, err := b.Malloc(size)
-			require.NoError(tb, err)
-			clear(p)
-		}
-	}
-	require.NoError(tb, b.Close())
 }
 
 // sizedReads are the Reader methods that take a length, reduced to the size of their result.
@@ -146,7 +99,24 @@ func requireNetTimeout(t *testing.T, err error, sentinel syscall.Errno) {
 	require.True(t, os.IsTimeout(err))
 }
 
-// alsoServe has s serve one more listener, and delivers that Serve's result.
-func alsoServe(s *testkit.Server, ln net.Listener) <-chan error {
-	return testkit.Go(func() error { return s.Serve(ln) })
+// soilPool overwrites the blocks that the pools hold for the calling goroutine. That
+// exposes a block that was freed too early, or one that is handed out without being zeroed.
+func soilPool() {
+	for size := 256; size <= 256*kiB; size += size / 8 { // no size class is stepped over
+		var blocks [4]*block.Block
+		for i := range blocks {
+			blocks[i] = block.Get(size)
+			soil(blocks[i].Buf)
+		}
+		for _, b := range blocks {
+			b.Release()
+		}
+	}
+}
+
+// soil leaves no zero in p.
+func soil(p []byte) {
+	for n := copy(p, "!"); n < len(p); n *= 2 {
+		copy(p[n:], p[:n])
+	}
 }

@@ -102,7 +102,7 @@ func runBufferScript(t *testing.T, script []byte) {
 		s.flush(m)
 		s.close(m)
 	}
-	scribbleOnPool(t)
+	soilPool()
 	for _, m := range s.children {
 		s.close(m)
 	}

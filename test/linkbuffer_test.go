@@ -96,7 +96,7 @@ func TestLinkBufferAppend(t *testing.T) {
 	assert.Zero(t, other.MallocLen())
 	assert.NoError(t, other.Release())
 	assert.NoError(t, other.Close())
-	scribbleOnPool(t)
+	soilPool()
 
 	assert.NoError(t, b.Append(nil))
 	assert.NoError(t, b.Append((*netpoll.LinkBuffer)(nil)))
@@ -157,7 +157,7 @@ func TestLinkBufferSliceSharesAndOutlives(t *testing.T) {
 
 	require.NoError(t, parent.Close())
 	require.NoError(t, child.(io.Closer).Close())
-	scribbleOnPool(t)
+	soilPool()
 	assert.Same(t, &first[0], &testkit.ExpectNext(t, grandchild, data[:1000])[0], "Slice copied")
 }
 
@@ -171,7 +171,7 @@ func TestLinkBufferHeldPeekIsNeverOverwritten(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, b.Skip(3000))
 	}
-	scribbleOnPool(t)
+	soilPool()
 	for i, p := range held {
 		testkit.SameBytes(t, data[3000*i:][:6000+i], p)
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 func TestReadGivesWhatIsBufferedThenBareEOF(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		n, err := c.Read(nil)
 		require.NoError(t, err)
 		assert.Zero(t, n)

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net"
@@ -16,25 +15,6 @@ import (
 
 // These tests check that what one buffer leaves in pooled memory never shows through another.
 
-// soilPool leaves blocks of every common size in the pool, with no zero in them.
-func soilPool(t *testing.T) {
-	t.Helper()
-	for size := 256; size <= 128*kiB; size += size / 5 {
-		var buffers [4]*netpoll.LinkBuffer
-		for i := range buffers {
-			buffers[i] = netpoll.NewLinkBuffer(size)
-			p, err := buffers[i].Malloc(size)
-			require.NoError(t, err)
-			soil(p)
-		}
-		for _, b := range buffers {
-			require.NoError(t, b.Close())
-		}
-	}
-}
-
-func soil(p []byte) { copy(p, bytes.Repeat([]byte{'!'}, len(p))) }
-
 func TestMallocIsZeroed(t *testing.T) {
 	check := func(t *testing.T, w netpoll.Writer) {
 		malloc := func(n int) {
@@ -45,7 +25,7 @@ func TestMallocIsZeroed(t *testing.T) {
 			soil(p)
 		}
 		for _, n := range []int{32, 3000, 70_000} {
-			soilPool(t)
+			soilPool()
 			malloc(n)
 			require.NoError(t, w.MallocAck(1))
 			malloc(n - 1) // the bytes that were just dropped
@@ -67,7 +47,7 @@ func TestMallocIsZeroed(t *testing.T) {
 
 func TestWriteSendsZerosForAnUnfilledMalloc(t *testing.T) {
 	c, peer := testkit.CheckedPair(t)
-	soilPool(t)
+	soilPool()
 	_, err := c.Writer().Malloc(32)
 	require.NoError(t, err)
 	testkit.Send(t, c, "ping")
@@ -88,27 +68,22 @@ func (r *idleReader) Read(p []byte) (int, error) {
 func TestSourcesAreGivenZeroedMemory(t *testing.T) {
 	const n = 20_000
 	t.Run("NewReader", func(t *testing.T) {
-		soilPool(t)
+		soilPool()
 		testkit.ExpectNext(t, netpoll.NewReader(&idleReader{n}), make([]byte, n))
 	})
 	t.Run("ReadFrom", func(t *testing.T) {
 		c, peer := testkit.CheckedPair(t)
-		soilPool(t)
+		soilPool()
 		_, err := io.Copy(c, &idleReader{n})
 		require.NoError(t, err)
 		testkit.Expect(t, peer, make([]byte, n))
 	})
 	t.Run("a listener's wrapper", func(t *testing.T) {
 		testkit.CheckLeaks(t)
-		ln := testkit.ListenNet(t, "tcp")
-		s := testkit.ServeOn(t, acceptFuncListener{ln, func() (net.Conn, error) {
-			c, err := ln.Accept()
-			if err != nil {
-				return nil, err
-			}
-			soilPool(t)
-			return idleConn{c, &idleReader{n}}, nil
-		}}, testkit.Echo)
+		s := testkit.ServeOn(t, testkit.WrappingListener(t, func(c net.Conn) net.Conn {
+			soilPool()
+			return idleConn{c, &idleReader{n}}
+		}), testkit.Echo)
 		testkit.Expect(t, testkit.DialNet(t, s.Addr), make([]byte, n))
 	})
 }

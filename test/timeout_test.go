@@ -16,7 +16,7 @@ import (
 )
 
 func TestReadTimeoutLeavesTheConnectionUsable(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		testkit.Send(t, peer, "ab")
 		testkit.AwaitLen(t, c, 2)
 		require.NoError(t, c.SetReadTimeout(testkit.Briefly))
@@ -76,12 +76,12 @@ func TestWriteTimeoutLeavesTheConnectionActive(t *testing.T) {
 
 func TestWithWriteTimeoutAppliesToAcceptedConnections(t *testing.T) {
 	testkit.CheckLeaks(t)
-	c, _ := servedPair(t, testkit.Listen(t, "tcp"), nil, netpoll.WithWriteTimeout(testkit.Briefly))
+	c, _ := testkit.ServedPair(t, testkit.Listen(t, "tcp"), nil, netpoll.WithWriteTimeout(testkit.Briefly))
 	assert.ErrorIs(t, testkit.Await(t, testkit.GoOverflow(c)), netpoll.ErrWriteTimeout)
 }
 
 func TestPastDeadlineFailsCallsThatCouldGoAhead(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		testkit.Send(t, peer, "in")
 		testkit.AwaitLen(t, c, 2)
 		require.NoError(t, c.SetDeadline(time.Unix(1, 0)))
@@ -151,8 +151,7 @@ func TestTimedOutWriteCountsWhatWasSent(t *testing.T) {
 }
 
 func TestTimedOutFlushResumesFromItsOwnCopy(t *testing.T) {
-	testkit.EachNetwork(t, func(t *testing.T, network string) {
-		c, peer := testkit.Pair(t, network)
+	check := func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		require.NoError(t, c.SetWriteTimeout(testkit.Briefly))
 		rounds := 0
 		var err error
@@ -172,23 +171,13 @@ func TestTimedOutFlushResumesFromItsOwnCopy(t *testing.T) {
 		}
 		testkit.Expect(t, peer, "end")
 		require.NoError(t, testkit.Await(t, flushed))
+	}
+	testkit.EachNetwork(t, func(t *testing.T, network string) {
+		c, peer := testkit.Pair(t, network)
+		check(t, c, peer)
 	})
-}
-
-func TestTLSTimedOutFlushCanBeRetried(t *testing.T) {
 	testkit.EachTLSVersion(t, func(t *testing.T, server, client *tls.Config) {
-		c, peer, _ := testkit.TLSPair(t, server, client, netpoll.WithWriteTimeout(testkit.Briefly))
-		rounds := 0
-		var err error
-		for ; rounds < 4 && err == nil; rounds++ {
-			testkit.Pend(t, c.Writer(), testkit.Overflow())
-			err = c.Writer().Flush()
-		}
-		requireNetTimeout(t, err, netpoll.ErrWriteTimeout)
-
-		require.NoError(t, c.SetWriteTimeout(0))
-		flushed := testkit.Go(c.Writer().Flush)
-		testkit.Expect(t, peer, bytes.Repeat(testkit.Overflow(), rounds))
-		require.NoError(t, testkit.Await(t, flushed))
+		c, peer, _ := testkit.TLSPair(t, server, client)
+		check(t, c, peer)
 	})
 }

@@ -52,7 +52,7 @@ func TestTLSOnOtherListeners(t *testing.T) {
 	})
 	t.Run("in memory", func(t *testing.T) {
 		testkit.CheckLeaks(t)
-		ln, dial := memoryListener(t)
+		ln, dial := testkit.MemoryListener(t)
 		testkit.ServeOn(t, ln, testkit.Echo, netpoll.WithTLS(server))
 		testkit.RoundTrip(t, tls.Client(dial(), client), testkit.Overflow()[:100_000])
 	})

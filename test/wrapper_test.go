@@ -17,6 +17,11 @@ type overridingWrapper struct{ netpoll.Connection }
 func (overridingWrapper) Reader() netpoll.Reader { return netpoll.NewLinkBuffer() }
 func (overridingWrapper) Writer() netpoll.Writer { return netpoll.NewLinkBuffer() }
 
+// An alienConnection is a Connection that some other package made.
+type alienConnection struct{ netpoll.Connection }
+
+func (alienConnection) Reader() netpoll.Reader { return netpoll.NewLinkBuffer() }
+
 // A strictMock panics on every call.
 type strictMock struct{ netpoll.Connection }
 
@@ -70,7 +75,7 @@ func TestFunctionsLeaveOtherConnectionsAlone(t *testing.T) {
 	carrier, _ := testkit.CheckedPair(t)
 	endless := new(strictMock)
 	endless.Connection = endless
-	for _, c := range []netpoll.Connection{strictMock{}, &strictMock{}, endless, multiplexedStream{carrier: carrier}} {
+	for _, c := range []netpoll.Connection{strictMock{}, &strictMock{}, alienConnection{}, endless, multiplexedStream{carrier: carrier}} {
 		netpoll.Hold(c)()
 		assert.ErrorIs(t, netpoll.CloseWrite(c), netpoll.ErrUnsupported)
 		assert.ErrorIs(t, netpoll.CloseCause(c), netpoll.ErrUnsupported)
@@ -79,14 +84,4 @@ func TestFunctionsLeaveOtherConnectionsAlone(t *testing.T) {
 		_, secured := netpoll.ConnectionState(c)
 		assert.False(t, secured)
 	}
-}
-
-// An alienConnection is a Connection that some other package made.
-type alienConnection struct{ netpoll.Connection }
-
-func (alienConnection) Reader() netpoll.Reader { return netpoll.NewLinkBuffer() }
-
-func TestHoldAndCloseWriteOnAnotherPackagesConnection(t *testing.T) {
-	assert.NotPanics(t, netpoll.Hold(alienConnection{}))
-	assert.ErrorIs(t, netpoll.CloseWrite(alienConnection{}), netpoll.ErrUnsupported)
 }

@@ -1,8 +1,10 @@
 package testkit
 
 import (
+	"context"
 	"net"
 	"runtime"
+	"syscall"
 	"testing"
 	"time"
 
@@ -57,3 +59,48 @@ func (c addressedConn) Write(p []byte) (int, error) { return c.WriteTo(p, c.to) 
 
 // DescriptorOf returns the descriptor of one of our connections.
 func DescriptorOf(c net.Conn) int { return c.(netpoll.Conn).Fd() }
+
+// EachConnection runs test on every kind of connection, with package net at the other end.
+func EachConnection(t *testing.T, test func(t *testing.T, c netpoll.Connection, peer net.Conn)) {
+	t.Helper()
+	EachNetwork(t, func(t *testing.T, network string) {
+		t.Run("dialled", func(t *testing.T) {
+			c, peer := Pair(t, network)
+			test(t, c, peer)
+		})
+		t.Run("accepted", func(t *testing.T) {
+			c, peer := AcceptedPair(t, network)
+			test(t, c, peer)
+		})
+		t.Run("served", func(t *testing.T) {
+			c, peer := ServedPair(t, Listen(t, network), nil)
+			test(t, c, peer)
+		})
+	})
+}
+
+// ServedPair returns a connection that an EventLoop accepted, and its peer.
+func ServedPair(t *testing.T, ln net.Listener, on netpoll.OnRequest, opts ...netpoll.Option) (netpoll.Connection, net.Conn) {
+	t.Helper()
+	prepared := make(chan netpoll.Connection, 1)
+	server := ServeOn(t, ln, on, append(opts, netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
+		prepared <- c
+		return nil
+	}))...)
+	peer := DialNet(t, server.Addr)
+	c := Await(t, prepared)
+	t.Cleanup(func() { _ = c.Close() })
+	return c, peer
+}
+
+// OnSocket calls f with the descriptor of a socket of ours or of package net's.
+func OnSocket(t *testing.T, socket any, f func(fd int)) {
+	t.Helper()
+	if ours, ok := socket.(interface{ Fd() int }); ok {
+		f(ours.Fd())
+		return
+	}
+	raw, err := socket.(syscall.Conn).SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) { f(int(fd)) }))
+}

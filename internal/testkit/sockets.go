@@ -150,6 +150,11 @@ func ServeOn(tb testing.TB, ln net.Listener, on netpoll.OnRequest, opts ...netpo
 	return s
 }
 
+// AlsoServe has s serve one more listener, and delivers that Serve's result.
+func (s *Server) AlsoServe(ln net.Listener) <-chan error {
+	return Go(func() error { return s.Serve(ln) })
+}
+
 // Echo is a handler that sends back whatever is buffered.
 func Echo(_ context.Context, c netpoll.Connection) error {
 	r, w := c.Reader(), c.Writer()

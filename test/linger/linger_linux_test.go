@@ -251,12 +251,9 @@ func TestLingeringDescriptorsAreBounded(t *testing.T) {
 // vanish makes a socket ignore every packet.
 func vanish(t *testing.T, c net.Conn) {
 	t.Helper()
-	raw, err := c.(*net.TCPConn).SyscallConn()
-	require.NoError(t, err)
 	dropAll := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	require.NoError(t, raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll)
-	}))
+	var err error
+	testkit.OnSocket(t, c, func(fd int) { err = unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll) })
 	if err != nil {
 		t.Skipf("this system has no socket filters: %v", err)
 	}

@@ -26,17 +26,6 @@ func expectReset(t *testing.T, r io.Reader, atLeast int) {
 	require.GreaterOrEqual(t, n, int64(atLeast))
 }
 
-// An embeddingListener wraps its connections, as one that limits their number does.
-type embeddingListener struct{ net.Listener }
-
-func (l embeddingListener) Accept() (net.Conn, error) {
-	c, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return struct{ net.Conn }{c}, nil
-}
-
 // eachKindOfTCP runs test on a served connection of each transport.
 func eachKindOfTCP(t *testing.T, test func(t *testing.T, c netpoll.Connection, peer net.Conn)) {
 	t.Helper()
@@ -48,7 +37,8 @@ func eachKindOfTCP(t *testing.T, test func(t *testing.T, c netpoll.Connection, p
 			return c, peer
 		},
 		"wrapped": func(t *testing.T) (netpoll.Connection, net.Conn) {
-			return testkit.ServeWatchedOn(t, embeddingListener{testkit.ListenNet(t, "tcp")}, nil).Connect(t)
+			ln := testkit.WrappingListener(t, func(c net.Conn) net.Conn { return struct{ net.Conn }{c} })
+			return testkit.ServeWatchedOn(t, ln, nil).Connect(t)
 		},
 		"tls.NewListener": func(t *testing.T) (netpoll.Connection, net.Conn) {
 			c, peer := testkit.ServeWatchedOn(t, tls.NewListener(testkit.ListenNet(t, "tcp"), server), nil).Connect(t)

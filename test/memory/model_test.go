@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/rand"
@@ -26,11 +25,7 @@ type socketKind struct {
 
 func securedPair(t *testing.T) (netpoll.Connection, net.Conn) {
 	server, client := testkit.TLSConfigs(t)
-	s := testkit.ServeWatched(t, nil, netpoll.WithTLS(server))
-	peer := tls.Client(testkit.DialNet(t, s.Addr), client)
-	require.NoError(t, peer.Handshake())
-	c := testkit.Await(t, s.Opened)
-	t.Cleanup(func() { _, _ = c.Close(), peer.NetConn().Close() })
+	c, peer, _ := testkit.TLSPair(t, server, client)
 	return c, peer
 }
 

@@ -22,12 +22,7 @@ func TestLoggerOutput(t *testing.T) {
 		"Configure":       func() { _ = netpoll.Configure(netpoll.Config{LoggerOutput: markedStdout}) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			output := testkit.Isolate(t, func() {
-				set()
-				c := testkit.DialNet(t, testkit.Serve(t, buggyHandler).Addr)
-				testkit.Send(t, c, "x")
-				testkit.ExpectClosed(t, c)
-			})
+			output := outputOfAPanic(t, set)
 			assert.Regexp(t, "redirected: .*a handler's bug", output)
 			assert.Equal(t, 1, strings.Count(output, "a handler's bug"))
 		})
@@ -65,15 +60,21 @@ func TestPanicLeavesItsStackWhenTheLogIsDiscarded(t *testing.T) {
 		"Logger":          func() { _ = netpoll.Configure(netpoll.Config{Logger: silent}) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			output := testkit.Isolate(t, func() {
-				discard()
-				c := testkit.DialNet(t, testkit.Serve(t, buggyHandler).Addr)
-				testkit.Send(t, c, "x")
-				testkit.ExpectClosed(t, c)
-			})
+			output := outputOfAPanic(t, discard)
 			assert.Regexp(t, "a handler's bug.*buggyHandler", output)
 		})
 	}
 }
 
 func buggyHandler(context.Context, netpoll.Connection) error { panic("a handler's bug") }
+
+// outputOfAPanic returns what a process prints that calls configure and then has a handler panic.
+func outputOfAPanic(t *testing.T, configure func()) string {
+	t.Helper()
+	return testkit.Isolate(t, func() {
+		configure()
+		c := testkit.DialNet(t, testkit.Serve(t, buggyHandler).Addr)
+		testkit.Send(t, c, "x")
+		testkit.ExpectClosed(t, c)
+	})
+}

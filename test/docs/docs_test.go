@@ -1,4 +1,5 @@
-package test
+// Package docs compiles the Go code in the README and in docs/.
+package docs
 
 import (
 	"go/ast"
@@ -42,11 +43,11 @@ var goBlock = regexp.MustCompile("(?ms)^ *```go\r?\n(.*?)^ *```")
 func TestSnippetsCompile(t *testing.T) {
 	files := token.NewFileSet()
 	packages := compiledPackages(t, files)
-	pages, err := filepath.Glob("../docs/*.md")
+	pages, err := filepath.Glob("../../docs/*.md")
 	require.NoError(t, err)
 
 	checked := 0
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range append(pages, "../../README.md") {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for _, at := range goBlock.FindAllSubmatchIndex(text, -1) {
@@ -79,7 +80,7 @@ func parseSnippet(files *token.FileSet, code string) (file *ast.File, whole bool
 
 // compiledPackages imports from the build cache, which is far quicker than from source.
 func compiledPackages(t *testing.T, files *token.FileSet) types.Importer {
-	if os.Getenv("NETPOLL_TEST_EXEC") != "" || exec.Command("go", "list", "..").Run() != nil {
+	if os.Getenv("NETPOLL_TEST_EXEC") != "" || exec.Command("go", "list", "../..").Run() != nil {
 		t.Skip("needs the go tool and the source tree")
 	}
 	list := exec.Command("go", append([]string{"list", "-export", "-f", "{{.ImportPath}}={{.Export}}"}, snippetImports...)...)

@@ -1,4 +1,4 @@
-package test
+package listener
 
 import (
 	"context"
@@ -69,7 +69,7 @@ func TestServeReportsWinsocksErrorsForABrokenListener(t *testing.T) {
 	const wsaInvalid, wsaNotSocket = syscall.Errno(10022), syscall.Errno(10038)
 	for _, errno := range []syscall.Errno{wsaInvalid, wsaNotSocket} {
 		failure := &net.OpError{Op: "accept", Err: os.NewSyscallError("acceptex", errno)}
-		ln := acceptFuncListener{testkit.ListenNet(t, "tcp"), func() (net.Conn, error) { return nil, failure }}
+		ln := testkit.AcceptWith(testkit.ListenNet(t, "tcp"), func() (net.Conn, error) { return nil, failure })
 		assert.ErrorIs(t, testkit.Await(t, testkit.ServeOn(t, ln, testkit.Echo).Served), errno)
 	}
 }
@@ -88,17 +88,12 @@ func (c proxiedConn) Read(p []byte) (int, error) {
 }
 
 func proxiedListener(t *testing.T) net.Listener {
-	inner := testkit.ListenNet(t, "tcp")
-	return acceptFuncListener{inner, func() (net.Conn, error) {
-		c, err := inner.Accept()
-		if err != nil {
-			return nil, err
-		}
+	return testkit.WrappingListener(t, func(c net.Conn) net.Conn {
 		return proxiedConn{c, sync.OnceValue(func() string {
 			name, _ := io.ReadAll(io.LimitReader(c, 1))
 			return string(name)
-		})}, nil
-	}}
+		})}
+	})
 }
 
 func TestSilentClientBehindAProxyHoldsUpNobody(t *testing.T) {
@@ -124,7 +119,7 @@ func TestSilentClientBehindAProxyHoldsUpNobody(t *testing.T) {
 func TestSilentClientBehindAProxyHoldsUpNoErrorReport(t *testing.T) {
 	t.Run("timeout", func(t *testing.T) {
 		testkit.CheckLeaks(t)
-		c, _ := servedPair(t, proxiedListener(t), nil, netpoll.WithReadTimeout(testkit.Briefly))
+		c, _ := testkit.ServedPair(t, proxiedListener(t), nil, netpoll.WithReadTimeout(testkit.Briefly))
 		defer c.Close()
 		assert.Contains(t, testkit.Await(t, testkit.Go(c.Reader().Skip(1).Error)), "timeout")
 	})
@@ -179,7 +174,7 @@ func TestConvertListener(t *testing.T) {
 	assert.NoError(t, ln.Close())
 	assert.ErrorIs(t, original.Close(), net.ErrClosed)
 
-	foreign, _ := memoryListener(t)
+	foreign, _ := testkit.MemoryListener(t)
 	ln, err = netpoll.ConvertListener(foreign)
 	assert.Error(t, err)
 	assert.True(t, ln == nil)

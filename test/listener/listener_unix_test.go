@@ -1,6 +1,6 @@
 //go:build unix
 
-package test
+package listener
 
 import (
 	"net"
@@ -58,7 +58,7 @@ func TestListenerInBlockingModeIsServed(t *testing.T) {
 
 func isBlocking(t *testing.T, socket syscall.Conn) bool {
 	t.Helper()
-	raw, err := socket.SyscallConn()
+	raw, err := socket.SyscallConn() // as an os.File's Fd would change the mode
 	require.NoError(t, err)
 	var flags int
 	require.NoError(t, raw.Control(func(fd uintptr) { flags, err = unix.FcntlInt(fd, unix.F_GETFL, 0) }))

@@ -1,4 +1,4 @@
-package test
+package listener
 
 import (
 	"context"
@@ -18,29 +18,17 @@ import (
 
 type tcpOptions struct{ noDelay, keepAlive, idle, interval, probes int }
 
-// onSocket calls f with the descriptor of a socket of ours or of package net's.
-func onSocket(t *testing.T, socket any, f func(fd int)) {
-	t.Helper()
-	if ours, ok := socket.(interface{ Fd() int }); ok {
-		f(ours.Fd())
-		return
-	}
-	raw, err := socket.(syscall.Conn).SyscallConn()
-	require.NoError(t, err)
-	require.NoError(t, raw.Control(func(fd uintptr) { f(int(fd)) }))
-}
-
 func getOption(t *testing.T, socket any, level, name int) (value int) {
 	t.Helper()
 	var err error
-	onSocket(t, socket, func(fd int) { value, err = unix.GetsockoptInt(fd, level, name) })
+	testkit.OnSocket(t, socket, func(fd int) { value, err = unix.GetsockoptInt(fd, level, name) })
 	require.NoError(t, err)
 	return value
 }
 
 func setOption(t *testing.T, socket any, level, name, value int) {
 	t.Helper()
-	onSocket(t, socket, func(fd int) { assert.NoError(t, unix.SetsockoptInt(fd, level, name, value)) })
+	testkit.OnSocket(t, socket, func(fd int) { assert.NoError(t, unix.SetsockoptInt(fd, level, name, value)) })
 }
 
 func tcpOptionsOf(t *testing.T, socket any) tcpOptions {
@@ -173,7 +161,7 @@ func TestNewFDConnectionLeavesKeepAliveAlone(t *testing.T) {
 		require.NoError(t, err)
 		want := tcpOptionsOf(t, socket)
 		var fd int
-		onSocket(t, socket, func(original int) { fd, err = unix.Dup(original) })
+		testkit.OnSocket(t, socket, func(original int) { fd, err = unix.Dup(original) })
 		require.NoError(t, errors.Join(err, socket.Close()))
 
 		c, err := netpoll.NewFDConnection(fd)
@@ -187,26 +175,19 @@ func TestNewFDConnectionLeavesKeepAliveAlone(t *testing.T) {
 func keepAliveOf(t *testing.T, c net.Conn) [3]int {
 	t.Helper()
 	return [3]int{
-		socketOption(t, c, unix.SOL_SOCKET, unix.SO_KEEPALIVE),
-		socketOption(t, c, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE),
-		socketOption(t, c, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL),
+		getOption(t, c, unix.SOL_SOCKET, unix.SO_KEEPALIVE),
+		getOption(t, c, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE),
+		getOption(t, c, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL),
 	}
 }
 
-func socketOption(t *testing.T, c net.Conn, level, option int) int {
-	t.Helper()
-	value, err := unix.GetsockoptInt(c.(netpoll.Conn).Fd(), level, option)
-	require.NoError(t, err)
-	return value
-}
-
 func TestSocketOptions(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, _ net.Conn) {
 		if c.LocalAddr().Network() != "tcp" {
 			assert.NoError(t, c.SetIdleTimeout(time.Minute), "a no-op")
 			return
 		}
-		assert.Equal(t, 1, socketOption(t, c, unix.IPPROTO_TCP, unix.TCP_NODELAY))
+		assert.Equal(t, 1, getOption(t, c, unix.IPPROTO_TCP, unix.TCP_NODELAY))
 		assert.Equal(t, [3]int{1, 15, 15}, keepAliveOf(t, c), "package net's default")
 
 		require.NoError(t, c.SetIdleTimeout(7*time.Second))
@@ -221,6 +202,27 @@ func TestSocketOptions(t *testing.T) {
 
 func TestWithIdleTimeoutSetsKeepAlive(t *testing.T) {
 	testkit.CheckLeaks(t)
-	c, _ := servedPair(t, testkit.ListenNet(t, "tcp"), nil, netpoll.WithIdleTimeout(time.Minute))
+	c, _ := testkit.ServedPair(t, testkit.ListenNet(t, "tcp"), nil, netpoll.WithIdleTimeout(time.Minute))
 	assert.Equal(t, [3]int{1, 60, 60}, keepAliveOf(t, c))
+}
+
+func TestPipelinedRepliesLeaveNagleAndCorkAlone(t *testing.T) {
+	for name, tc := range map[string]struct{ option, value int }{
+		"Nagle": {unix.TCP_NODELAY, 0},
+		"cork":  {unix.TCP_CORK, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.CheckLeaks(t)
+			c, peer := testkit.ServedPair(t, testkit.Listen(t, "tcp"), func(_ context.Context, c netpoll.Connection) error {
+				if c.Reader().Len() < 2 { // so the last Flush expects another, and has to be pushed
+					return nil
+				}
+				return errors.Join(c.Reader().Skip(1), testkit.FlushBytes(c, []byte("r")))
+			})
+			setOption(t, c, unix.IPPROTO_TCP, tc.option, tc.value)
+			testkit.Send(t, peer, "abc")
+			testkit.Expect(t, peer, "rr")
+			assert.Equal(t, tc.value, getOption(t, c, unix.IPPROTO_TCP, tc.option))
+		})
+	}
 }

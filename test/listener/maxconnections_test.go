@@ -1,4 +1,4 @@
-package test
+package listener
 
 import (
 	"net"
@@ -17,7 +17,7 @@ func TestMaxConnectionsPausesAccepting(t *testing.T) {
 	_, oldest := s.Connect(t)
 	_, newest := s.Connect(t)
 	second := testkit.Listen(t, "tcp") // the limit is the loop's, not a listener's
-	alsoServe(s.Server, second)
+	s.AlsoServe(second)
 
 	for _, addr := range []net.Addr{s.Addr, second.Addr(), s.Addr} {
 		waiting := testkit.DialNet(t, addr)
@@ -39,7 +39,7 @@ func TestClosingAListenerKeepsTheConnectionLimit(t *testing.T) {
 	testkit.CheckLeaks(t)
 	s := testkit.ServeWatched(t, testkit.Echo, netpoll.WithMaxConnections(1))
 	second := testkit.Listen(t, "tcp")
-	served := alsoServe(s.Server, second)
+	served := s.AlsoServe(second)
 	time.Sleep(testkit.Moment)
 	_, seated := s.Connect(t)
 	testkit.DialNet(t, second.Addr())

@@ -1,9 +1,10 @@
-package test
+package listener
 
 import (
 	"fmt"
 	"net"
 	"os"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -53,7 +54,7 @@ func TestAcceptedAddressesAreSpelledAsByPackageNet(t *testing.T) {
 			dial := func(ln net.Listener) net.Conn {
 				address := ln.Addr().String()
 				if tc.host != "" {
-					address = net.JoinHostPort(tc.host, portOf(ln.Addr()))
+					address = net.JoinHostPort(tc.host, strconv.Itoa(ln.Addr().(*net.TCPAddr).Port))
 				}
 				c, err := dialer.Dial(tc.network, address)
 				require.NoError(t, err)
@@ -84,7 +85,7 @@ func TestAcceptedAddressesAreSpelledAsByPackageNet(t *testing.T) {
 func TestLocalAddrOnATransparentListenerIsNotTheListeners(t *testing.T) {
 	testkit.CheckLeaks(t)
 	ln := testkit.ListenNet(t, "tcp")
-	onSocket(t, ln, func(fd int) {
+	testkit.OnSocket(t, ln, func(fd int) {
 		if err := unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_TRANSPARENT, 1); err != nil {
 			t.Skipf("IP_TRANSPARENT needs a privilege: %v", err)
 		}

@@ -1,6 +1,6 @@
 //go:build go1.23
 
-package test
+package listener
 
 import (
 	"net"

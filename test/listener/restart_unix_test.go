@@ -1,6 +1,6 @@
 //go:build unix
 
-package test
+package listener
 
 import (
 	"context"

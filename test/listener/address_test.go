@@ -1,4 +1,4 @@
-package test
+package listener
 
 import (
 	"net"
@@ -13,7 +13,7 @@ import (
 
 func TestAcceptedAddressesOverIPv6(t *testing.T) {
 	testkit.CheckLeaks(t)
-	c, peer := servedPair(t, testkit.Listen(t, "tcp6"), nil)
+	c, peer := testkit.ServedPair(t, testkit.Listen(t, "tcp6"), nil)
 	assert.Equal(t, peer.LocalAddr().String(), c.RemoteAddr().String())
 	assert.Equal(t, peer.RemoteAddr().String(), c.LocalAddr().String())
 }
@@ -30,7 +30,7 @@ func TestLocalAddrOnAWildcardListenerIsTheRealOne(t *testing.T) {
 }
 
 func TestAddressesAreRealAndSurviveClose(t *testing.T) {
-	eachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+	testkit.EachConnection(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
 		require.NoError(t, c.Close())
 		for _, pair := range [][2]net.Addr{{peer.RemoteAddr(), c.LocalAddr()}, {peer.LocalAddr(), c.RemoteAddr()}} {
 			require.IsType(t, pair[0], pair[1])
