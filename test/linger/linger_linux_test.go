@@ -20,6 +20,11 @@ import (
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
+const (
+	kiB = 1 << 10
+	miB = 1 << 20
+)
+
 // pastPeersWindow fits the send buffer, but a peer that does not read cannot acknowledge it.
 const pastPeersWindow = 256 * kiB
 

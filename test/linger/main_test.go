@@ -7,9 +7,4 @@ import (
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
-const (
-	kiB = 1 << 10
-	miB = 1 << 20
-)
-
 func TestMain(m *testing.M) { testkit.Main(m) }
