@@ -19,7 +19,7 @@ type Config struct {
 	PollerNum int
 	// BufferSize has no effect: input buffers are sized to what arrives.
 	BufferSize int
-	// Runner starts callbacks in place of the worker pool. It must not wait for f.
+	// Runner starts callbacks in place of the worker pool. It must not wait for f, or panic.
 	Runner func(ctx context.Context, f func())
 	// LoggerOutput receives log records as text. The default is standard error.
 	LoggerOutput io.Writer
@@ -66,7 +66,7 @@ func Configure(config Config) (err error) {
 	if config.EdgeTriggered {
 		pollers.edgeTriggered.Store(true)
 	}
-	if config.LoadBalance == RoundRobin && (config.Logger != nil || config.EdgeTriggered) {
+	if config.LoadBalance < 0 || (config.LoadBalance == RoundRobin && (config.Logger != nil || config.EdgeTriggered)) {
 		return nil
 	}
 	return SetLoadBalance(config.LoadBalance)

@@ -159,7 +159,7 @@ func (c *connection) open(ctx context.Context) (err error) {
 		c.mu.Lock()
 		c.endPreparing()
 		todo := c.advance()
-		if err == nil && c.reason != byUser {
+		if err == nil && c.reason != byUser && c.reason != byInputEnd {
 			err = c.cause()
 		}
 		c.mu.Unlock()

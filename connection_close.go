@@ -2,10 +2,12 @@ package netpoll
 
 import (
 	"io"
+	"net"
 	"sync/atomic"
 	"time"
 
 	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/hook"
 	"github.com/netpoll/netpoll/internal/limits"
 	"github.com/netpoll/netpoll/internal/sys"
 	"github.com/netpoll/netpoll/internal/transport"
@@ -69,6 +71,23 @@ func (c *connection) closeWith(cause error) {
 	c.unlock()
 }
 
+func init() {
+	hook.Abandon = func(conn net.Conn, cause error) {
+		if c := coreOf(conn.(Connection)); c != nil {
+			c.abandon(cause)
+		}
+	}
+}
+
+// abandon is closeWith for a connection whose peer will miss some output.
+func (c *connection) abandon(cause error) {
+	if c.writeLock.tryTake() { // a write that is in progress is cut short by the close
+		c.writer.cutShort = true
+		c.unlockCall(&c.writeLock)
+	}
+	c.closeWith(cause)
+}
+
 // drain starts the connection's part in Shutdown.
 func (c *connection) drain() {
 	c.mu.Lock()
@@ -78,7 +97,7 @@ func (c *connection) drain() {
 
 // The rest of this file runs with mu held.
 
-// An ending is made for a connection whose end is not a plain one: it has an error, or lingers.
+// An ending is made for a connection that meets an error, or that lingers.
 type ending struct {
 	cause     error // of a close byError
 	inputErr  error // what ended the input, unless that was a clean close

@@ -5,7 +5,8 @@ import (
 	"github.com/netpoll/netpoll/internal/transport"
 )
 
-// This file decides how much input is read, and when. All of it runs with mu held.
+// This file decides how much input is read, and when. It runs with mu held,
+// except where a comment says otherwise.
 
 // readsPerEvent keeps a flood from starving the other connections of a poller.
 const readsPerEvent = 4
@@ -125,7 +126,7 @@ func (c *connection) reserve(n int) (next int) {
 	return c.in.Reserve(n)
 }
 
-// keepsMessages is false under TLS, which makes a stream of any socket.
+// keepsMessages is false under TLS, which makes a stream of any socket. It needs no lock.
 func (c *connection) keepsMessages() bool { return c.traits.has(packets) && c.upper.Load() == nil }
 
 // messages are the bounds within a packet socket's input. That is still one run of

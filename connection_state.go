@@ -22,7 +22,7 @@ import (
 // decides what follows. What it grants is started once mu is released. The word is
 // atomic only so that it can be read without the lock.
 //
-// Invariants, which checkInvariants asserts in debug builds:
+// Invariants, of which debug builds assert the first three, and more in checkInvariants:
 //  1. The phase only moves forward.
 //  2. Only the holder of preparing, serving or notifying calls the matching
 //     callbacks. They are granted only while the connection is open.
@@ -68,7 +68,7 @@ const (
 	notified                                 // OnDisconnect has been granted
 
 	// How input is read.
-	listening   // input is wanted; not until OnPrepare returns, unless that reads
+	listening   // input is wanted; not until OnPrepare returns, unless that or a handshake reads
 	paused      // the buffer is full
 	mustReceive // input may be waiting that no event will announce
 	bypassed    // WriteTo is reading the socket itself
@@ -141,7 +141,7 @@ func (c *connection) advance() (todo work) {
 		c.state.clear(mustReceive)
 		todo |= receiveWork
 	}
-	if s&(closed|preparing|serving|notifying) == flags(phaseClosed) {
+	if phase(s&closed) == phaseClosed && s&(preparing|serving|notifying) == 0 {
 		c.state.enter(phaseTearingDown)
 		todo |= teardownWork
 	}
@@ -190,6 +190,7 @@ func (c *connection) advancePaused() {
 
 func (c *connection) advanceOpen() (todo work) {
 	s, callbacks := c.state.load(), c.callbacks()
+	assert.That(s&closed == 0, "callbacks are granted only while the connection is open")
 	if s&preparing != 0 {
 		if s&(handshaking|draining) == handshaking|draining && c.due(c.graceEnd()) {
 			c.markClosed(byShutdown)

@@ -13,7 +13,7 @@ import (
 // This file has the ways in which a call waits: for input, for room to send, and
 // for another call to finish.
 
-// waits is what a connection needs only while a call is waiting. Its lock guards it.
+// waits is what a connection needs only while a call is waiting. The connection's lock guards it.
 type waits struct {
 	users       int
 	input, room sched.Cond

@@ -12,7 +12,7 @@ import (
 )
 
 // A writerState is the part of a connection's state that only its writer changes,
-// or the poller on the writer's behalf.
+// or the poller and the alarm on the writer's behalf.
 type writerState struct {
 	flags    writerFlags // guarded by the connection's lock
 	cutShort bool        // a Flush has failed and left bytes unsent; guarded by writeLock
@@ -233,7 +233,7 @@ func (c *connection) CloseWrite() error {
 	}
 	c.mu.Lock()
 	c.endOutput()
-	c.mu.Unlock()
+	c.unlock()
 	return c.transmit(false, writeWait{expiry: expiry}) // a layer may have queued something to mark the end
 }
 
@@ -382,11 +382,14 @@ func (c *connection) roomToSend() {
 	if !c.writer.has(writeWaiting) && !c.state.has(closed) {
 		// A layer may have output of its own, or left by a write that timed out.
 		switch _, err := c.layer().Send(nil, 0, false); err {
+		case nil:
 		case transport.ErrWouldBlock:
 			return
 		case transport.ErrNoBuffers:
 			c.backOff()
 			return
+		default: // the kernel reports a reset once, and this send has taken it
+			c.markBroken(err)
 		}
 	}
 	c.writer.flags = c.writer.flags&^awaitingRoom | gotRoom

@@ -201,8 +201,18 @@ func (c *connection) spliceTo(dst *connection) (total int64, err error) {
 			err = io.ErrShortWrite
 		}
 		if err != nil {
+			c.takeBack(&pipe, filled-int(n))
 			return total, err
 		}
+	}
+}
+
+// takeBack buffers the n bytes that are left in the pipe, so that a later read finds no hole.
+func (c *connection) takeBack(pipe *sys.Pipe, n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock() // ending the bypass advances
+	for got, err := 1, error(nil); n > 0 && got > 0 && err == nil; n -= got {
+		got, err = c.in.Fill(pipe, n, 0)
 	}
 }
 

@@ -72,6 +72,9 @@ func (l *DatagramLoop) Serve(conn *net.UDPConn) error {
 		return errors.Join(errors.New("netpoll: nil OnDatagram"), conn.Close())
 	case conn.RemoteAddr() != nil:
 		return errors.Join(Exception(ErrUnsupported, "serving a connected UDP socket"), conn.Close())
+	case l.server.Stopping():
+		_ = conn.Close()
+		return nil
 	}
 	r, err := pollers.pick()
 	if err != nil {

@@ -27,9 +27,10 @@ func WithFramer(f Framer) Option { return Option{func(s *settings) { s.framer = 
 
 // FrameSize returns, inside OnRequest, how much of the current frame is unread:
 // at first its whole size, header included. Without a [Framer] it returns zero.
+// It must not be called from anywhere else.
 func FrameSize(c Connection) int {
 	core := coreOf(c)
-	if core == nil || core.settings.framer == nil {
+	if core == nil || core.settings.framer == nil || !core.state.has(serving) {
 		return 0
 	}
 	return int(max(core.peekRequests().frame.end-core.in.ReadPos(), 0))

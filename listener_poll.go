@@ -215,7 +215,7 @@ type arrivalWatch struct {
 	closed  bool
 
 	timer    *time.Timer
-	timerSet bool // it is never put back, which would cost each wait a timer operation
+	timerSet bool // it is left running when a wait ends, which saves a timer operation
 }
 
 func newArrivalWatch(fd int) *arrivalWatch {

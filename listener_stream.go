@@ -15,8 +15,8 @@ import (
 // A streamSource serves any net.Listener through its Accept.
 type streamSource struct {
 	ln     net.Listener
-	socket bool // ln is package net's own, so Close is known to end Accept
-	// If so, close waits for the calls in progress, so that Shutdown cannot miss a
+	socket bool // ln is package net's own
+	// close waits for the calls in progress, so that Shutdown cannot miss a
 	// connection that one has just got.
 	accepting sync.RWMutex
 }
@@ -91,8 +91,7 @@ func (s *streamSource) fd() int {
 }
 
 func (s *streamSource) close() {
-	if _ = s.ln.Close(); s.socket { // the user may have closed it already
-		s.accepting.Lock()
-		defer s.accepting.Unlock()
-	}
+	_ = s.ln.Close() // the user may have closed it already
+	s.accepting.Lock()
+	defer s.accepting.Unlock()
 }

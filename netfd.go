@@ -40,7 +40,7 @@ func kindOf(network string) socketKind {
 
 // A netFD is the [transport.Socket] over a polled descriptor, and that descriptor's owner.
 //
-// The serial calls never follow Close. Every other call holds a reference, and
+// The serial calls do not touch the descriptor after Close. Every other call holds a reference, and
 // whoever drops the last one closes the descriptor, so no call can land on a
 // number that has been reused.
 type netFD struct {
@@ -207,7 +207,7 @@ func (f *netFD) Send(head *block.Block, offset int, cork bool) (n int, err error
 	return 0, os.NewSyscallError("write", err)
 }
 
-// sendChain is apart from send so that only chains pay for its large frame.
+// sendChain is apart from Send so that only chains pay for its large frame.
 func (f *netFD) sendChain(b *block.Block, offset int, cork bool) (int, error) {
 	bufs := make([][]byte, 0, sys.MaxBuffers)
 	total, foreign := 0, 0

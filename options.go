@@ -8,10 +8,10 @@ import (
 	"time"
 )
 
-// OnPrepare runs first on a new connection, before any input is read. On a
-// server it holds up accepting, so it should be quick. It may set timeouts, add
-// callbacks or close the connection. It returns the connection's context; nil
-// means context.Background.
+// OnPrepare runs first on a new connection, after any TLS handshake and before any
+// input is served. On a server it can hold up accepting, so it should be quick. It may
+// set timeouts, add callbacks or close the connection. It returns the connection's
+// context; nil means context.Background.
 type OnPrepare func(connection Connection) context.Context
 
 // OnConnect runs once after OnPrepare, on a worker, without waiting for data. It

@@ -36,6 +36,9 @@ func newPoller() (*poller, error) {
 	err = unix.SetNonblock(epoll, true) // or os.NewFile would not register it
 	p := &poller{epoll: epoll, file: os.NewFile(uintptr(epoll), "epoll"), events: make([]event, 0, eventsPerRound)}
 	if err == nil {
+		err = p.file.SetReadDeadline(time.Time{}) // fails if the runtime could not register it
+	}
+	if err == nil {
 		p.conn, err = p.file.SyscallConn()
 	}
 	if err != nil {
@@ -81,9 +84,12 @@ func (p *poller) watch(fd int, t token, was, want readiness) error {
 func (p *poller) poll(limit time.Duration) ([]event, error) {
 	switch {
 	case limit == sched.Sleep:
-		if err := p.conn.Read(p.fetched); err == os.ErrDeadlineExceeded { // roused
-			return nil, p.file.SetReadDeadline(time.Time{})
-		} else if err != nil {
+		err := p.conn.Read(p.fetched)
+		if err == os.ErrDeadlineExceeded { // roused
+			p.fetch()
+			err = p.file.SetReadDeadline(time.Time{})
+		}
+		if err != nil {
 			return nil, err
 		}
 	case limit > 0 && !p.awaitReadable(limit):

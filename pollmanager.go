@@ -19,7 +19,7 @@ type pollManager struct {
 	turn  atomic.Uint32
 
 	mu      sync.Mutex
-	count   int // zero follows GOMAXPROCS
+	count   int // zero means the default, as it is at first use
 	started []*reactor
 }
 

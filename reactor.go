@@ -41,7 +41,7 @@ type batch struct {
 }
 
 // A reactor is one shard of the library: a poller, the sockets it watches, and
-// the workers that serve them. Nothing on a request's path is shared between reactors.
+// the workers that serve them. No lock on a request's path is shared between reactors.
 type reactor struct {
 	poller  *poller // nil on the portable backend
 	workers worker.Pool

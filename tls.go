@@ -66,7 +66,11 @@ func handshake(ctx context.Context, c *connection, config *tls.Config) error {
 
 	c.mu.Lock()
 	defer c.unlock()
-	t.Start(c.socket, c.in.Clone(c.Len()), c.owner())
+	var inner transport.Layer = c.socket
+	if c.traits.has(packets) && !c.traits.has(unpolled) {
+		inner = &transport.Joined{Socket: c.socket}
+	}
+	t.Start(inner, c.in.Clone(c.Len()), c.owner())
 	c.in.Shrink()
 	upper := transport.Upper(t)
 	c.upper.Store(&upper)

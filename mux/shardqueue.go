@@ -4,10 +4,12 @@ package mux
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/hook"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/runner"
 	"github.com/netpoll/netpoll/internal/sched"
@@ -25,7 +27,10 @@ const (
 	maxBatch = 1024
 )
 
-var errClosed = errors.New("mux: queue is already closed")
+var (
+	errClosed = errors.New("mux: queue is already closed")
+	errExited = fmt.Errorf("%w: runtime.Goexit", netpoll.ErrPanic)
+)
 
 // A WriterGetter produces one message, or reports with isNil that there is none.
 // It is called at most once, on the queue's worker, and must not close the queue
@@ -40,7 +45,7 @@ type WriterGetter func() (buf netpoll.Writer, isNil bool)
 // reach a peer that has half-closed, and Shutdown waits for them.
 //
 // If Append or Flush fails, or a getter panics, the queue closes the connection
-// and drops the getters that remain.
+// and drops the getters that remain. A TCP peer then sees a reset.
 type ShardQueue struct {
 	conn  netpoll.Connection
 	work  func()         // q.run, bound once so that starting it allocates nothing
@@ -104,20 +109,21 @@ func (q *ShardQueue) Close() error {
 
 // run is the worker: it sends batches until none is left.
 func (q *ShardQueue) run() {
-	drained := false
+	err := errExited
 	defer func() {
 		if p := recover(); p != nil {
 			logging.Panic(p)
+			err = fmt.Errorf("%w: %v", netpoll.ErrPanic, p)
 		}
-		if !drained {
-			q.fail()
+		if err != nil {
+			q.fail(err)
 		}
 	}()
-	for !drained {
-		if q.send(q.gather()) != nil {
+	for {
+		if failed := q.send(q.gather()); failed != nil || q.retire() {
+			err = failed
 			return
 		}
-		drained = q.retire()
 	}
 }
 
@@ -177,12 +183,13 @@ func (q *ShardQueue) retire() bool {
 	return true
 }
 
-// fail stops the queue for good. The worker retires before it closes the
-// connection, since a close callback may call Close on this very goroutine.
-func (q *ShardQueue) fail() {
+// fail stops the queue for good. The worker retires before it calls Close, since
+// that may run a close callback, which may close the queue, on this very goroutine.
+func (q *ShardQueue) fail(cause error) {
 	q.mu.Lock()
 	q.failed, q.pending = true, nil
 	q.mu.Unlock()
+	hook.Abandon(q.conn, cause) // first, as ending the hold could close it cleanly
 	q.retire()
 	_ = q.conn.Close()
 }

@@ -246,7 +246,7 @@ func TestPanickingGetterClosesOnlyItsConnection(t *testing.T) {
 	closed := closeWithConnection(t, conn, q)
 	q.Add(func() (netpoll.Writer, bool) { panic("bad getter") })
 	require.NoError(t, testkit.Await(t, closed))
-	assert.Empty(t, readAll(t, peer))
+	testkit.ExpectClosed(t, peer)
 	assert.Contains(t, log.String(), "bad getter")
 	assert.Contains(t, log.String(), "shardqueue_test.go")
 

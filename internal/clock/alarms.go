@@ -48,7 +48,7 @@ type Alarms[T Owner] struct {
 }
 
 // Set has the owner rung at the given time or earlier, and is passed the present
-// one. An alarm is never put back, so one that is set for each request costs the
+// one. An alarm is never postponed, so one that is set for each request costs the
 // heap one change in each timeout period.
 func (h *Alarms[T]) Set(owner T, at, now Instant) {
 	a, when := owner.Alarm(), tickAfter(min(max(at, now), now.Add(horizon)))

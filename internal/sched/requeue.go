@@ -19,7 +19,8 @@ var requeuers = sync.Pool{New: func() any {
 
 // Requeue lets the goroutines in this P's own queue run, and starts a new time
 // slice. Unlike runtime.Gosched it does not wait behind the global queue, where
-// computing goroutines go when they are preempted.
+// computing goroutines go when they are preempted. It does wait for any that the
+// runtime has since moved to this P.
 func Requeue() {
 	r := requeuers.Get().(*requeuer)
 	r.reached.Add(1)

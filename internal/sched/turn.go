@@ -27,7 +27,8 @@ const Sleep time.Duration = -1
 // A Poller is a source of events.
 type Poller interface {
 	// Poll fetches the events that are ready, and reports whether there are any.
-	// Given a positive limit, it waits that long for one without giving up the P.
+	// Given a positive limit, it waits that long for one in a system call, which keeps the P
+	// unless the runtime happens to notice.
 	Poll(limit time.Duration) bool
 	// Rouse, from any goroutine, ends a sleeping Poll at once if events are ready.
 	Rouse()
@@ -122,7 +123,7 @@ func (t *Turns) WorkerIdle() {
 func (t *Turns) EndRound() {
 	end := now()
 	if end-t.clock > timeSlice && t.contended {
-		t.displaced(end)
+		t.displaced()
 	}
 	used := min(end-t.clock, timeSlice) // a longer round was preempted, and the rest of its time was another's
 	t.clock, t.left, t.sliceUsed = end, t.left-used, t.sliceUsed+used
@@ -146,17 +147,17 @@ func (t *Turns) requeue() {
 	from := thisMoment()
 	Requeue()
 	if t.sliceUsed = 0; now()-from.at >= longAbsence {
-		t.displaced(from.at)
+		t.displaced()
 		t.contended = t.begin(from)
 	}
 }
 
-// displaced notes that the runtime took the P in mid-turn, and gave it back at the given time.
-func (t *Turns) displaced(back time.Duration) {
+// displaced notes that the runtime took the P in mid-turn, and has just given it back.
+func (t *Turns) displaced() {
 	if t.clock-t.resumed < longAbsence { // we had hardly used it
 		padGlobalQueue()
 	}
-	t.resumed = back
+	t.resumed = now()
 }
 
 func (t *Turns) yield(how func()) {

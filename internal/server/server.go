@@ -42,7 +42,7 @@ func (s *Server) Serve(socket io.Closer, loop func() error) error {
 	if s.Stopping() {
 		return nil
 	}
-	// The loop has its own goroutine, so that a callback stuck in it cannot keep Serve from returning.
+	// The loop has its own goroutine, so that Serve returns at shutdown even if a callback is stuck in it.
 	result := make(chan error, 1)
 	go keepRunning(loop, result)
 	select {

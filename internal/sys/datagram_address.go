@@ -49,7 +49,7 @@ func NewWildcard(fd uintptr) *Wildcard {
 		return nil
 	}
 	w := &Wildcard{broadcasts: []netip.Addr{netip.AddrFrom4([4]byte{255, 255, 255, 255})}}
-	if runtime.GOOS != "linux" { // which names the address to reply from
+	if runtime.GOOS != "linux" { // Linux itself says which address to reply from
 		networks, _ := net.InterfaceAddrs()
 		w.broadcasts = append(w.broadcasts, broadcastsOf(networks)...)
 	}

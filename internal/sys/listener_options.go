@@ -9,9 +9,8 @@ import "syscall"
 // on that socket, so that inheriting them costs a connection nothing.
 type ListenerOptions struct {
 	known     bool       // they have been put on the listener
-	refused   TCPOptions // unless it would not take them
+	refused   TCPOptions // all of them, if the listener would not take them
 	inherited bool       // an accepted socket has come with them, so later ones will
-	users     TCPOptions // those that the user had set
 }
 
 // Known reports whether the options have been chosen.
@@ -29,18 +28,24 @@ func (o *ListenerOptions) UseDefaults(listener syscall.RawConn) {
 // are not known yet, and gives it back those of the user's that net overwrote.
 func (o *ListenerOptions) Learn(listener syscall.RawConn, accepted syscall.Conn) {
 	_ = WithDescriptor(accepted, func(socket uintptr) error {
-		if !o.known {
-			_ = Control(listener, func(fd uintptr) (err error) {
-				// Some systems refuse options after a reset, so only a live socket is a guide.
-				sample := TCPOptionsOf(int(socket))
-				if o.users, err = ChangedTCPOptions(int(fd)); err == nil && IsConnected(int(socket)) {
-					o.put(int(fd), sample.With(o.users))
+		return Control(listener, func(fd uintptr) error {
+			if o.known {
+				options := o.refused
+				if options == nil {
+					options = TCPOptionsOf(int(fd)) // afresh, as the user may have changed some
 				}
+				_, err := options.Apply(int(socket))
 				return err
-			})
-		}
-		_, err := o.users.Apply(int(socket))
-		return err
+			}
+			// Some systems refuse options after a reset, so only a live socket is a guide.
+			sample := TCPOptionsOf(int(socket))
+			users, err := ChangedTCPOptions(int(fd))
+			if err == nil && IsConnected(int(socket)) {
+				o.put(int(fd), sample.With(users))
+			}
+			_, err = users.Apply(int(socket))
+			return err
+		})
 	})
 }
 

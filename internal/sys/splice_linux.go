@@ -50,6 +50,12 @@ func (p *Pipe) Fill(socket, size int) (int, error) {
 // Write copies b into the pipe.
 func (p *Pipe) Write(b []byte) (int, error) { return unix.Write(p.ends[1], b) }
 
+// Recv copies from the pipe into b.
+func (p *Pipe) Recv(b []byte) (int, error) {
+	n, err := unix.Read(p.ends[0], b)
+	return max(n, 0), err
+}
+
 // Drain moves up to size bytes from the pipe to a socket.
 func (p *Pipe) Drain(socket, size int) (int, error) {
 	race.BeforeWrite()

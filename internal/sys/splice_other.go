@@ -25,5 +25,8 @@ func (*Pipe) Fill(_, _ int) (int, error) { return 0, errors.ErrUnsupported }
 // Write fails.
 func (*Pipe) Write([]byte) (int, error) { return 0, errors.ErrUnsupported }
 
+// Recv fails.
+func (*Pipe) Recv([]byte) (int, error) { return 0, errors.ErrUnsupported }
+
 // Drain fails.
 func (*Pipe) Drain(_, _ int) (int, error) { return 0, errors.ErrUnsupported }

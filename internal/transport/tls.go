@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"runtime"
+	"syscall"
 
 	"github.com/netpoll/netpoll/internal/block"
 )
@@ -72,7 +74,10 @@ func (t *TLS) Recv(p []byte) (n int, err error) {
 		more, err = t.conn.Read(p[n:])
 		n += more
 	}
-	_ = w.flush(false) // reading may have queued an alert or a key update
+	sendErr := w.flush(false) // reading may have queued an alert or a key update
+	if (err == io.EOF || err == io.ErrUnexpectedEOF) && errors.Is(sendErr, syscall.ECONNRESET) {
+		err = sendErr // the kernel reports a reset once, and a send has taken it
+	}
 	if err == errNoRecord {
 		if err = ErrWouldBlock; !w.dry { // crypto/tls has kept the error, and will never read again
 			err = errors.New("netpoll: TLS cannot resume an interrupted read")

@@ -4,9 +4,10 @@
 // A [Socket] is the thing that is watched, has addresses and is closed. A [Layer]
 // carries the bytes. A Socket is its own Layer until TLS is put on top of it.
 //
-// No method blocks, apart from [Handshake] and a wrapper's addresses. Any may race
-// with Close, and then does nothing or fails with net.ErrClosed, except those that
-// are marked as serial: their owner calls them under one lock, and never after Close.
+// Nothing waits for the peer, apart from [Handshake] and a wrapper's addresses. Any
+// method may race with Close, and then does nothing or fails with net.ErrClosed,
+// except those that are marked as serial. Their owner calls them under one lock,
+// and from Close on only to Watch for nothing.
 package transport
 
 import (

@@ -144,9 +144,12 @@ func (p *Port) admit(messages []sys.Message, tasks []worker.Task) []worker.Task 
 // finish notes that the handler of a request of size bytes has returned.
 func (p *Port) finish(size int) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.active, p.activeBytes = p.active-1, p.activeBytes-size
-	p.closeSocketIfDone()
+	last := p.stopped && p.active == 0
+	p.mu.Unlock()
+	if last {
+		p.closeSocket()
+	}
 }
 
 // Close stops the reading, and does not wait. The socket stays open for replies
@@ -156,15 +159,15 @@ func (p *Port) Close() error {
 	defer p.mu.Unlock()
 	if !p.stopped {
 		p.stopped = true
-		p.socket.stopReading()
-		p.closeSocketIfDone()
+		if p.socket.stopReading(); p.active == 0 {
+			go p.closeSocket()
+		}
 	}
 	return nil
 }
 
-func (p *Port) closeSocketIfDone() {
-	if p.stopped && p.active == 0 {
-		p.socket.close()
-		p.service.Closed()
-	}
+// closeSocket can block, as package net's Close waits for the user's own calls on the socket.
+func (p *Port) closeSocket() {
+	p.socket.close()
+	p.service.Closed()
 }

@@ -115,13 +115,13 @@ func TestHandlerThatPanicsOrExitsStillEndsItsRequest(t *testing.T) {
 	logging.Set(logging.Text(&log))
 	for _, handle := range []func(*Request){func(*Request) { panic("boom") }, func(*Request) { runtime.Goexit() }} {
 		p, s := newPort(handle)
-		done := make(chan struct{})
+		tasks, done := p.admit(batch("a"), nil), make(chan struct{})
+		require.NoError(t, p.Close())
 		go func() {
 			defer close(done)
-			run(p.admit(batch("a"), nil)...)
+			run(tasks...)
 		}()
 		<-done
-		require.NoError(t, p.Close())
 		require.Contains(t, s.calls, "Closed")
 	}
 	require.Contains(t, log.String(), "panic=boom")

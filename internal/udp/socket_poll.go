@@ -104,8 +104,8 @@ func (s *polledSocket) flushLocked() { s.port.service.countReplies(s.out.Send(s.
 
 func (s *polledSocket) close() {
 	s.inMu.Lock()
-	defer s.inMu.Unlock()
 	_ = unix.Close(s.fd)
 	s.fd = -1
+	s.inMu.Unlock()
 	_ = s.conn.Close()
 }

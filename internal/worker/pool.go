@@ -16,9 +16,9 @@ const idleLife = time.Second
 // A Pool runs tasks in the order given. The zero Pool is ready, and holds no goroutine.
 //
 // One invariant keeps a blocked task from delaying the rest: while a task is
-// queued, some worker is on its way to the queue. Only one is summoned at a
-// time, and it summons the next when it gets there, so a batch of quick tasks
-// costs two wake-ups however long it is.
+// queued, some worker is on its way to the queue. A worker that takes a task
+// summons the next only if none is on its way, so on a P of its own a batch of
+// quick tasks costs two wake-ups however long it is.
 type Pool struct {
 	// OnIdle, if set before first use, is called by a worker that has run out of tasks.
 	OnIdle func()

@@ -69,6 +69,7 @@ func TestConfigureKeepsEarlierSettings(t *testing.T) {
 			{netpoll.Config{Logger: slog.Default()}, true},
 			{netpoll.Config{LoadBalance: netpoll.RoundRobin}, false},
 			{netpoll.Config{Logger: slog.Default(), LoadBalance: netpoll.Random}, true},
+			{netpoll.Config{LoadBalance: -1}, true},
 		} {
 			require.NoError(t, netpoll.Configure(step.config))
 			edge, random := observeSettings(t)
