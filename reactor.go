@@ -98,17 +98,6 @@ func (r *reactor) remove(t token) {
 	r.free = append(r.free, t.slot)
 }
 
-// find returns nil if the token's watcher has been removed. The caller holds mu.
-func (r *reactor) find(t token) watcher {
-	if t.slot == noSlot {
-		return r.others[t]
-	}
-	if c := *r.connections.At(int(t.slot)); c != nil && c.token == t {
-		return c
-	}
-	return nil
-}
-
 // eachConnection calls visit, with no lock held, for the connections that are
 // open throughout, and perhaps for others.
 func eachConnection(visit func(*connection)) {

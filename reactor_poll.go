@@ -94,6 +94,17 @@ func (l *pollLoop) findWatchers() {
 	}
 }
 
+// find returns nil if the token's watcher has been removed. The caller holds mu.
+func (r *reactor) find(t token) watcher {
+	if t.slot == noSlot {
+		return r.others[t]
+	}
+	if c := *r.connections.At(int(t.slot)); c != nil && c.token == t {
+		return c
+	}
+	return nil
+}
+
 // deliver handles the events and starts the work that follows. It returns how many bytes were read.
 func (l *pollLoop) deliver() (received int) {
 	for i, e := range l.events {

@@ -48,3 +48,15 @@ func (s *spinner) slept(d time.Duration) {
 		s.streak = 0
 	}
 }
+
+// glance offers the core to other threads a few times, and reports whether events
+// came meanwhile. With more Ps than cores, the thread that holds the rest of the
+// work is often waiting for this core. Letting it run gathers a round of events,
+// where sleeping would have this thread woken, and take the core, for each one.
+func glance(p Poller) (found bool) {
+	for i := 0; i < 4 && !found; i++ {
+		yieldCore()
+		found = p.Poll(0)
+	}
+	return found
+}

@@ -36,9 +36,10 @@ type Poller interface {
 
 // Turns paces one poller. Except for WorkerIdle, only that poller's goroutine may use it.
 type Turns struct {
-	poller Poller
-	bell   *bell
-	spin   spinner
+	poller   Poller
+	bell     *bell
+	fewCores bool // the process has more Ps than cores
+	spin     spinner
 
 	rouseAfter atomic.Int64 // when WorkerIdle may next look for events; zero unless asleep
 
@@ -60,7 +61,7 @@ func NewTurns(poller Poller) (*Turns, error) {
 		return nil, err
 	}
 	reactors.Add(1)
-	return &Turns{poller: poller, bell: bell}, nil
+	return &Turns{poller: poller, bell: bell, fewCores: runtime.GOMAXPROCS(0) > runtime.NumCPU()}, nil
 }
 
 var epoch = time.Now()
@@ -87,7 +88,7 @@ func (t *Turns) AwaitEvents(lone bool) {
 // waitWithP waits a little for events, if that pays, and reports whether any came.
 func (t *Turns) waitWithP(lone bool) bool {
 	if !t.contended {
-		return t.spin.poll(t.poller, lone)
+		return t.spin.poll(t.poller, lone) || (t.fewCores && glance(t.poller))
 	}
 	return t.poller.Poll(patience)
 }
