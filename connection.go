@@ -153,7 +153,7 @@ func (c *connection) useStream(conn net.Conn) *transport.Stream {
 }
 
 // open runs the handshake and OnPrepare, and then lets the connection run.
-// It returns what closed the connection, if that was not the user.
+// It returns what closed the connection, unless that was the user or the end of the peer's input.
 func (c *connection) open(ctx context.Context) (err error) {
 	defer func() {
 		c.mu.Lock()

@@ -81,11 +81,10 @@ func init() {
 
 // abandon is closeWith for a connection whose peer will miss some output.
 func (c *connection) abandon(cause error) {
-	if c.writeLock.tryTake() { // a write that is in progress is cut short by the close
-		c.writer.cutShort = true
-		c.unlockCall(&c.writeLock)
-	}
-	c.closeWith(cause)
+	c.mu.Lock()
+	c.writer.flags |= abandoned
+	c.markFailed(cause)
+	c.unlock()
 }
 
 // drain starts the connection's part in Shutdown.
@@ -106,7 +105,7 @@ type ending struct {
 	progress  progress
 }
 
-func (c *connection) end() *ending {
+func (c *connection) ownEnding() *ending {
 	if c.ending == nil {
 		c.ending = new(ending)
 	}
@@ -176,6 +175,7 @@ func (c *connection) linger() work {
 		if !c.writeLock.retire() { // only once the last write has returned is it known whether it was cut short
 			return 0
 		}
+		c.writer.cutShort = c.writer.cutShort || c.writer.has(abandoned)
 		if todo := c.announceEnd(); todo != 0 {
 			return todo
 		}
@@ -200,7 +200,7 @@ func (c *connection) announceEnd() work {
 	if !c.writer.cutShort {
 		_ = c.layer().CloseWrite()
 	}
-	c.end().progress = progress{}
+	c.ownEnding().progress = progress{}
 	c.receiveLater()
 	return 0
 }
@@ -242,7 +242,7 @@ func (c *connection) worthWaitingFor(out transport.Undelivered) bool {
 	if c.state.has(broken) {
 		return false
 	}
-	e, left, limit := c.end(), int64(out.Ours+out.Kernels), limits.Stall()
+	e, left, limit := c.ownEnding(), int64(out.Ours+out.Kernels), limits.Stall()
 	if left == 0 {
 		return c.progressing(0, min(limit, blindTime))
 	}
@@ -262,7 +262,7 @@ type progress struct {
 
 // progressing reports whether count has changed within limit, and has the alarm look again.
 func (c *connection) progressing(count int64, limit time.Duration) bool {
-	e, now := c.end(), clock.Now()
+	e, now := c.ownEnding(), clock.Now()
 	p := &e.progress
 	if p.since == 0 || count != p.count {
 		*p = progress{count: count, since: now, discarded: e.discarded}

@@ -216,7 +216,8 @@ func (c *connection) madeRoom() {
 
 func (c *connection) resume() {
 	c.touch() // if nothing arrives during a pause, that is only because we are not reading
-	if !c.traits.has(packets) && c.nearMessageLimit(c.Len()) {
+	// Whatever could need input sooner, such as a stuck Flush, is left to room.
+	if !c.traits.has(packets|dialled) && !c.state.has(peerClosed) && c.nearWaitLimit(c.Len()) {
 		return
 	}
 	c.mu.Lock()

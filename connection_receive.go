@@ -61,7 +61,7 @@ func (c *connection) countReceived(n int) {
 func (c *connection) room() int {
 	s, settings := c.state.load(), c.settings
 	if s&closed != 0 {
-		if s&peerClosed != 0 || c.end().discarded < maxDiscard { // the kernel's buffer bounds what precedes a FIN
+		if s&peerClosed != 0 || c.ownEnding().discarded < maxDiscard { // the kernel's buffer bounds what precedes a FIN
 			return buffer.ReadSize
 		}
 		return 0
@@ -78,14 +78,14 @@ func (c *connection) room() int {
 	}
 	// A read may overshoot the read limit, but not the message limit. Near that one
 	// the pause goes on until a worthwhile read fits, unless more bytes are needed.
-	if s&paused != 0 && needed <= buffered && c.nearMessageLimit(buffered) {
+	if s&paused != 0 && needed <= buffered && c.nearWaitLimit(buffered) {
 		return 0
 	}
 	return min(max(target-buffered, c.worthwhileRead()), settings.waitLimit-buffered)
 }
 
-// nearMessageLimit needs no lock.
-func (c *connection) nearMessageLimit(buffered int) bool {
+// nearWaitLimit reports whether too little room is left under waitLimit to repay a read. It needs no lock.
+func (c *connection) nearWaitLimit(buffered int) bool {
 	return c.settings.waitLimit-buffered < min(c.worthwhileRead(), c.settings.waitLimit/2)
 }
 
@@ -109,7 +109,7 @@ func (c *connection) readOnce(room int) (n int, err error) {
 		return c.receiveMessage()
 	case c.state.has(closed):
 		n, err = buffer.Discard(c.layer())
-		c.end().discarded += n
+		c.ownEnding().discarded += n
 		return n, err
 	}
 	if upper := c.upper.Load(); upper != nil {
@@ -153,7 +153,7 @@ func (c *connection) receiveMessage() (int, error) {
 	n, m := b.Len, c.messages()
 	switch {
 	case c.state.has(closed):
-		c.end().discarded += n
+		c.ownEnding().discarded += n
 		b.Release()
 	case n == 0:
 		m.Add(0)

@@ -12,9 +12,9 @@ import (
 
 // This file divides the input into requests, and decides when the handler is called.
 
-// requests is what a connection knows of the requests that it has not finished.
-// One that has none gives it back. The connection's lock guards it, except that
-// with a Framer it stays attached while the handler runs, who uses frame without the lock.
+// requests is the state of a connection's unfinished requests, and returns to a pool
+// when there are none. The connection's lock guards it. With a Framer it stays
+// attached while the handler runs, so that goroutine uses frame without the lock.
 type requests struct {
 	need     int64     // the handler is due once the input reaches this position
 	holds    int       // calls of Hold that are not yet released

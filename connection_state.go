@@ -68,7 +68,7 @@ const (
 	notified                                 // OnDisconnect has been granted
 
 	// How input is read.
-	listening   // input is wanted; not until OnPrepare returns, unless that or a handshake reads
+	listening   // the socket is read: from the end of OnPrepare, or earlier if a call waits for input
 	paused      // the buffer is full
 	mustReceive // input may be waiting that no event will announce
 	bypassed    // WriteTo is reading the socket itself
@@ -182,7 +182,7 @@ func (c *connection) advancePaused() {
 	}
 	if unattended && c.state.load()&(paused|broken|peerClosed) == paused|broken|peerClosed {
 		// If the reset followed a FIN, the input is whole, and is kept for a reader that goes on.
-		if e := c.end(); e.inputErr != nil || !c.progressing(c.in.ReadPos(), limits.Stall()) {
+		if e := c.ownEnding(); e.inputErr != nil || !c.progressing(c.in.ReadPos(), limits.Stall()) {
 			c.endInput(e.outputErr)
 		}
 	}
@@ -229,7 +229,7 @@ func (c *connection) closeIfDue(r *requests, callbacks *callbacks) {
 	case size > int64(settings.maxMessage):
 		c.markFailed(buffer.TooLarge(size, settings.maxMessage))
 	// Writes that are queued for the lock are owed to a half-closed peer too.
-	case s&inputEnded != 0 && (callbacks.onRequest != nil || callbacks.onConnect != nil) && !c.writeLock.is(lockWatched):
+	case s&inputEnded != 0 && (callbacks.onRequest != nil || callbacks.onConnect != nil) && !c.writeLock.is(lockAwaited):
 		c.markClosed(byInputEnd)
 	case inFrame && r.frame.deadline != clock.Never && c.due(r.frame.deadline):
 		c.markFailed(Exception(ErrReadTimeout, "within a frame"))
@@ -317,7 +317,8 @@ func (c *connection) endNotifying()  { c.state.clear(notifying) }
 func (c *connection) listen()       { c.state.set(listening) }
 func (c *connection) receiveLater() { c.state.set(mustReceive) }
 
-// pause stops reading. A reader who makes room after this sees the flag, and advance sees one who did before.
+// pause stops reading. No wake-up is lost: a reader that consumes later sees the
+// flag and calls resume, and the next advance finds any room that was made earlier.
 func (c *connection) pause() { c.state.set(paused) }
 
 func (c *connection) markHeard() {
@@ -343,7 +344,7 @@ func (c *connection) markPeerClosed() {
 // endInput takes io.EOF, or the error that ended the input.
 func (c *connection) endInput(err error) {
 	if err != io.EOF {
-		c.end().inputErr = err
+		c.ownEnding().inputErr = err
 		c.markBroken(err)
 	}
 	c.state.set(inputEnded | peerClosed)
@@ -358,7 +359,7 @@ func (c *connection) markBroken(err error) {
 	if c.state.has(broken) {
 		return
 	}
-	e := c.end()
+	e := c.ownEnding()
 	e.outputErr = err
 	if e.inputErr == nil && !c.state.has(inputEnded) && abortsInput(err) {
 		e.inputErr = err // the kernel reports it once, and reads will see a clean end
@@ -408,7 +409,7 @@ func (c *connection) markClosed(reason closeReason) {
 
 func (c *connection) markFailed(cause error) {
 	if !c.state.has(closed) {
-		c.end().cause = cause
+		c.ownEnding().cause = cause
 		c.markClosed(byError)
 	}
 }

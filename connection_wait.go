@@ -91,7 +91,7 @@ type callLock struct{ bits atomic.Uint32 }
 
 const (
 	lockTaken   = 1 << iota
-	lockWatched // someone awaits its release, and the bits change only under the connection's lock
+	lockAwaited // someone awaits its release, and the bits change only under the connection's lock
 	lockRetired // teardown has taken it for good
 )
 
@@ -102,20 +102,20 @@ const maxOvertaking = time.Millisecond
 func (l *callLock) tryTake() bool       { return l.bits.CompareAndSwap(0, lockTaken) }
 func (l *callLock) is(bits uint32) bool { return l.bits.Load()&bits != 0 }
 
-// watch makes the holder, if there is one, take the connection's lock to release
+// markAwaited makes the holder, if there is one, take the connection's lock to release
 // this one. The caller holds the connection's.
-func (l *callLock) watch() {
-	for bits := l.bits.Load(); !l.bits.CompareAndSwap(bits, bits|lockWatched); {
+func (l *callLock) markAwaited() {
+	for bits := l.bits.Load(); !l.bits.CompareAndSwap(bits, bits|lockAwaited); {
 		bits = l.bits.Load()
 	}
 }
 
 // retire takes the lock for good if it is free. If not, the connection is advanced when it is.
 func (l *callLock) retire() bool {
-	if l.watch(); l.is(lockTaken) {
+	if l.markAwaited(); l.is(lockTaken) {
 		return false
 	}
-	l.bits.Store(lockTaken | lockWatched | lockRetired)
+	l.bits.Store(lockTaken | lockAwaited | lockRetired)
 	return true
 }
 
@@ -167,9 +167,9 @@ func (c *connection) queueFor(l *callLock, d direction, ended flags) (expiry clo
 	c.mu.Lock()
 	all := c.beginWait()
 	all.queue = append(all.queue, w)
-	for l.watch(); !c.state.has(ended); w.wake.Wait() {
+	for l.markAwaited(); !c.state.has(ended); w.wake.Wait() {
 		if first := c.firstWaiter(l); !l.is(lockTaken) && (first == w || !first.since.Add(maxOvertaking).Passed()) {
-			l.bits.Store(lockTaken | lockWatched)
+			l.bits.Store(lockTaken | lockAwaited)
 			taken = true
 			break
 		}
@@ -193,11 +193,11 @@ func (c *connection) queueFor(l *callLock, d direction, ended flags) (expiry clo
 
 func (c *connection) unlockCall(l *callLock) {
 	if !l.bits.CompareAndSwap(lockTaken, 0) {
-		c.unlockWatched(l)
+		c.unlockAwaited(l)
 	}
 }
 
-func (c *connection) unlockWatched(l *callLock) {
+func (c *connection) unlockAwaited(l *callLock) {
 	c.mu.Lock()
 	c.passOnLock(l)
 	c.unlock()
@@ -206,7 +206,7 @@ func (c *connection) unlockWatched(l *callLock) {
 // passOnLock frees l, and wakes its first waiter.
 func (c *connection) passOnLock(l *callLock) {
 	if w := c.firstWaiter(l); w != nil {
-		l.bits.Store(lockWatched)
+		l.bits.Store(lockAwaited)
 		w.wake.Signal()
 	} else {
 		l.bits.Store(0)

@@ -119,7 +119,7 @@ func (c *connection) dispatch(todo work, b *batch) {
 		}
 	}
 	if todo&releaseWork != 0 {
-		c.release(todo&resetWork != 0)
+		c.closeSocket(todo&resetWork != 0)
 	}
 }
 
@@ -187,8 +187,8 @@ func (c *connection) teardown() {
 	}
 }
 
-// release closes the socket, which the poller no longer watches.
-func (c *connection) release(reset bool) {
+// closeSocket ends the last phase. The poller no longer watches the socket.
+func (c *connection) closeSocket(reset bool) {
 	c.socket.Close(reset)
 	c.reactor.remove(c.token)
 	if loop := c.settings.loop; loop != nil {

@@ -26,12 +26,13 @@ const (
 	awaitingRoom                         // the poller is to report when the socket is writable
 	gotRoom                              // the poller has reported it, and the writer has yet to act
 	backingOff                           // the kernel was short of memory, and the alarm is to retry the send
+	abandoned                            // output was dropped before it reached the connection, so the end must be a reset
 )
 
 func (w *writerState) has(anyOf writerFlags) bool { return w.flags&anyOf != 0 }
 
-// writable says why no write can succeed, if that is so.
-func (c *connection) writable(during string) (err error) {
+// writeError says why no write can succeed, if that is so.
+func (c *connection) writeError(during string) (err error) {
 	if c.state.bits.Load()&uint32(closed|broken|outputEnded) != 0 { // spelled out, so that this is inlined
 		err = c.lockedClosedError(during)
 	}
@@ -53,12 +54,12 @@ func (c *connection) closedError(during string) error {
 	case s&broken == 0:
 		return closedBy(ErrConnClosed, during, syscall.EPIPE)
 	}
-	return closedBy(ErrConnClosed, during, c.end().outputErr)
+	return closedBy(ErrConnClosed, during, c.ownEnding().outputErr)
 }
 
 // Malloc adds n pending bytes and returns them, zeroed, to be filled before Flush. See [Writer].
 func (c *connection) Malloc(n int) (buf []byte, err error) {
-	if err = c.writable("when malloc"); err != nil {
+	if err = c.writeError("when malloc"); err != nil {
 		return nil, err
 	}
 	return c.out.Malloc(n)
@@ -69,7 +70,7 @@ func (c *connection) MallocLen() (length int) { return c.out.Pending() }
 
 // MallocAck keeps the first n pending bytes and drops the rest.
 func (c *connection) MallocAck(n int) (err error) {
-	if err = c.writable("when malloc ack"); err != nil {
+	if err = c.writeError("when malloc ack"); err != nil {
 		return err
 	}
 	return c.out.Keep(n)
@@ -78,7 +79,7 @@ func (c *connection) MallocAck(n int) (err error) {
 // WriteBinary adds b to the pending bytes. Above [BinaryInplaceThreshold] it
 // aliases b, which must then stay unchanged until Flush returns.
 func (c *connection) WriteBinary(b []byte) (n int, err error) {
-	if err = c.writable("when write binary"); err != nil {
+	if err = c.writeError("when write binary"); err != nil {
 		return 0, err
 	}
 	c.out.Write(b)
@@ -117,7 +118,7 @@ func (g *gatherer) WriteString(s string) (n int, err error) {
 }
 
 func (g *gatherer) WriteByte(b byte) (err error) {
-	if err = g.writable("when write byte"); err == nil {
+	if err = g.writeError("when write byte"); err == nil {
 		g.out.Extend(1)[0] = b
 	}
 	return err
@@ -125,7 +126,7 @@ func (g *gatherer) WriteByte(b byte) (err error) {
 
 // WriteDirect inserts p, aliased, before the last remainCap pending bytes.
 func (c *connection) WriteDirect(p []byte, remainCap int) (err error) {
-	if err = c.writable("when write direct"); err != nil {
+	if err = c.writeError("when write direct"); err != nil {
 		return err
 	}
 	return c.out.Insert(p, remainCap)
@@ -133,7 +134,7 @@ func (c *connection) WriteDirect(p []byte, remainCap int) (err error) {
 
 // Append moves the bytes of w, a *LinkBuffer, to the end of the output, uncopied.
 func (c *connection) Append(w Writer) (err error) {
-	if err = c.writable("when append"); err != nil {
+	if err = c.writeError("when append"); err != nil {
 		return err
 	}
 	buf, err := asLinkBuffer(w)
@@ -147,12 +148,12 @@ func (c *connection) Append(w Writer) (err error) {
 // the rest stay queued, in the connection's own memory, for the next Flush or Write.
 func (c *connection) Flush() (err error) {
 	if !c.writeLock.tryTake() {
-		if err = c.writable("when flush"); err != nil {
+		if err = c.writeError("when flush"); err != nil {
 			return err
 		}
 		return Exception(ErrConcurrentAccess, "when flush")
 	}
-	if err = c.writable("when flush"); err == nil { // within the lock, so that teardown cannot miss this Flush
+	if err = c.writeError("when flush"); err == nil { // within the lock, so that teardown cannot miss this Flush
 		// With another request buffered, another reply is likely to follow at once.
 		cork := c.traits.has(corks) && c.state.load()&(serving|connecting) == serving && c.Len() > 0 && !c.out.Appended()
 		if err = c.transmit(cork, writeWait{isFlush: true}); err != nil {
@@ -200,9 +201,9 @@ func (c *connection) writeLocked(p []byte, expiry clock.Instant) (int, error) {
 	return max(len(p)-left, 0), err
 }
 
-// readyToWrite is writable with the rules of a net.Conn.
+// readyToWrite is writeError with the rules of a net.Conn.
 func (c *connection) readyToWrite() error {
-	if err := c.writable("when write"); err != nil {
+	if err := c.writeError("when write"); err != nil {
 		return err
 	}
 	if c.deadline(writing).Passed() {

@@ -161,7 +161,7 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 		case err == syscall.EPIPE || err == syscall.ECONNRESET || err == syscall.ETIMEDOUT:
 			err = w.retry(c, os.NewSyscallError("write", err))
 		default:
-			return total, c.writable("when write")
+			return total, c.writeError("when write")
 		}
 	}
 	return total, err
@@ -210,7 +210,7 @@ func (c *connection) spliceTo(dst *connection) (total int64, err error) {
 // takeBack buffers the n bytes that are left in the pipe, so that a later read finds no hole.
 func (c *connection) takeBack(pipe *sys.Pipe, n int) {
 	c.mu.Lock()
-	defer c.mu.Unlock() // ending the bypass advances
+	defer c.mu.Unlock() // no advance is needed, as one follows the end of the bypass
 	for got, err := 1, error(nil); n > 0 && got > 0 && err == nil; n -= got {
 		got, err = c.in.Fill(pipe, n, 0)
 	}

@@ -83,6 +83,9 @@ func (l *eventLoop) Serve(ln net.Listener) error {
 }
 
 func (l *eventLoop) acceptAll(ln *listener) error {
+	if ln.foreign {
+		defer l.countAccepting(ln)()
+	}
 	var pause backoff
 	for l.takeSeatWhileOpen(ln) {
 		l.freeSeat() // an idle listener must not keep it from a busy one
@@ -107,6 +110,23 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 		}
 	}
 	return nil
+}
+
+// countAccepting makes Shutdown wait, until done is called, for a connection that a
+// wrapper's Accept may be about to return. Closing a wrapper need not end its
+// Accept, so that wait is bounded.
+func (l *eventLoop) countAccepting(ln *listener) (done func()) {
+	returned := make(chan struct{})
+	l.server.Enter()
+	go func() {
+		defer l.server.Leave()
+		select {
+		case <-returned:
+		case <-ln.closed:
+			waitFor(returned, maxCloseWait)
+		}
+	}()
+	return func() { close(returned) }
 }
 
 func openAccepted(c *connection) {

@@ -156,7 +156,6 @@ func (l *listener) Accept() (net.Conn, error) {
 
 // maxCloseWait bounds Close, and with it Shutdown. Package net's Close waits for
 // every accept, and one that has blocked in the kernel ends only with the next client.
-// A wrapper's Close may not end its Accept at all.
 const maxCloseWait = time.Second
 
 func (l *listener) Close() error {

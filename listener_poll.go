@@ -47,7 +47,7 @@ type listenFD struct {
 }
 
 func newListenFD(origin net.Listener) *listenFD {
-	l := &listenFD{origin: streamSource{ln: origin, socket: true}, kind: kindOf(origin.Addr().Network()), addrs: &transport.Addresses{Local: origin.Addr()}}
+	l := &listenFD{origin: streamSource{ln: origin, plain: true}, kind: kindOf(origin.Addr().Network()), addrs: &transport.Addresses{Local: origin.Addr()}}
 	l.raw, _ = origin.(syscall.Conn).SyscallConn() // fails only for a zero value
 	l.try = l.tryAccept
 	if addr, ok := l.addrs.Local.(*net.TCPAddr); ok {

@@ -14,10 +14,10 @@ import (
 
 // A streamSource serves any net.Listener through its Accept.
 type streamSource struct {
-	ln     net.Listener
-	socket bool // ln is package net's own
-	// close waits for the calls in progress, so that Shutdown cannot miss a
-	// connection that one has just got.
+	ln    net.Listener
+	plain bool // ln is package net's own
+	// Closing package net's own listener waits for the calls in progress, so that
+	// Shutdown cannot miss a connection that one has just got.
 	accepting sync.RWMutex
 }
 
@@ -38,12 +38,12 @@ func (s *streamSource) next(loop *eventLoop) (net.Conn, error) {
 	s.accepting.RLock()
 	defer s.accepting.RUnlock()
 	for {
-		if s.socket {
+		if s.plain {
 			_ = sys.WithDescriptor(s.ln.(syscall.Conn), sys.SetNonblock) // Accept reports a closed listener
 		}
 		conn, err := s.ln.Accept()
 		switch {
-		case s.socket && errors.Is(err, os.ErrDeadlineExceeded): // a deadline is for the user's own Accept
+		case s.plain && errors.Is(err, os.ErrDeadlineExceeded): // a deadline is for the user's own Accept
 			_ = s.ln.(interface{ SetDeadline(time.Time) error }).SetDeadline(time.Time{})
 			continue
 		case conn == nil || err != nil:
@@ -57,7 +57,7 @@ func (s *streamSource) next(loop *eventLoop) (net.Conn, error) {
 
 func (s *streamSource) connectionFor(conn net.Conn, r *reactor, opts *settings) *connection {
 	c := &connection{traits: traitsOf(s.ln.Addr())}
-	if stream := c.useStream(conn); !s.socket && opts.loop != nil {
+	if stream := c.useStream(conn); !s.plain && opts.loop != nil {
 		stream.Resolve = interruptible(stream.Resolve, conn, opts.loop.server.ShuttingDown())
 	}
 	c.init(r, opts)
@@ -91,7 +91,8 @@ func (s *streamSource) fd() int {
 }
 
 func (s *streamSource) close() {
-	_ = s.ln.Close() // the user may have closed it already
-	s.accepting.Lock()
-	defer s.accepting.Unlock()
+	if _ = s.ln.Close(); s.plain { // the user may have closed it already
+		s.accepting.Lock()
+		defer s.accepting.Unlock()
+	}
 }

@@ -83,7 +83,7 @@ func newPolled(fd int, kind socketKind, addrs *transport.Addresses) (*connection
 	return c, f
 }
 
-func (f *netFD) acquire() bool {
+func (f *netFD) ref() bool {
 	for {
 		refs := f.refs.Load()
 		if refs&fdClosed != 0 {
@@ -95,7 +95,7 @@ func (f *netFD) acquire() bool {
 	}
 }
 
-func (f *netFD) release() {
+func (f *netFD) unref() {
 	if f.refs.Add(-fdRef)&^fdShut == fdClosed && !f.borrowed {
 		sys.Close(int(f.number))
 	}
@@ -103,16 +103,16 @@ func (f *netFD) release() {
 
 // use runs call with the descriptor, unless it is closed.
 func (f *netFD) use(call func(fd int) error) error {
-	if !f.acquire() {
+	if !f.ref() {
 		return net.ErrClosed
 	}
-	defer f.release()
+	defer f.unref()
 	return call(int(f.number))
 }
 
 func (f *netFD) WithTCP(call func(fd int)) {
-	if f.kind == tcpSocket && f.acquire() {
-		defer f.release()
+	if f.kind == tcpSocket && f.ref() {
+		defer f.unref()
 		call(int(f.number))
 	}
 }
@@ -130,14 +130,14 @@ func (f *netFD) Detach() error {
 }
 
 func (f *netFD) end(flags int32) {
-	if !f.acquire() {
+	if !f.ref() {
 		return
 	}
 	if f.addrs.Load().Local == nil {
 		f.Addresses() // the last chance to ask the kernel
 	}
 	f.mark(flags)
-	f.release()
+	f.unref()
 }
 
 func (f *netFD) mark(flags int32) {
@@ -180,7 +180,7 @@ func (f *netFD) Send(head *block.Block, offset int, cork bool) (n int, err error
 	if head == nil {
 		return 0, nil
 	}
-	if !f.acquire() {
+	if !f.ref() {
 		return 0, net.ErrClosed
 	}
 	p := head.Bytes()[offset:]
@@ -193,7 +193,7 @@ func (f *netFD) Send(head *block.Block, offset int, cork bool) (n int, err error
 	default:
 		n, err = f.sendChain(head, offset, cork)
 	}
-	f.release()
+	f.unref()
 	switch err {
 	case nil:
 		return n, nil

@@ -76,7 +76,7 @@ type settings struct {
 
 	readLimit      int // reading pauses here, unless more is awaited
 	maxMessage     int // the most that a search, a frame or a stalled handler may await
-	waitLimit      int // the most that a call with a length may await, and that is ever buffered
+	waitLimit      int // the most that a call with a length may await; reading stops there
 	maxConnections int
 }
 

@@ -20,7 +20,7 @@ func (*poller) watch(int, token, readiness, readiness) error { return errors.Err
 func newReactor() (*reactor, error) { return &reactor{poller: new(poller)}, nil }
 
 func ownSource(origin net.Listener) (source, error) { return borrowedSource(origin), nil }
-func borrowedSource(origin net.Listener) source     { return &streamSource{ln: origin, socket: true} }
+func borrowedSource(origin net.Listener) source     { return &streamSource{ln: origin, plain: true} }
 
 func duplicateSource(origin net.Listener) (source, error) {
 	file, err := dupFile(origin)

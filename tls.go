@@ -68,7 +68,7 @@ func handshake(ctx context.Context, c *connection, config *tls.Config) error {
 	defer c.unlock()
 	var inner transport.Layer = c.socket
 	if c.traits.has(packets) && !c.traits.has(unpolled) {
-		inner = &transport.Joined{Socket: c.socket}
+		inner = &transport.PacketStream{Socket: c.socket}
 	}
 	t.Start(inner, c.in.Clone(c.Len()), c.owner())
 	c.in.Shrink()

@@ -45,7 +45,8 @@ type WriterGetter func() (buf netpoll.Writer, isNil bool)
 // reach a peer that has half-closed, and Shutdown waits for them.
 //
 // If Append or Flush fails, or a getter panics, the queue closes the connection
-// and drops the getters that remain. A TCP peer then sees a reset.
+// and drops the getters that remain. A TCP peer then sees a reset, unless the
+// connection was closed already.
 type ShardQueue struct {
 	conn  netpoll.Connection
 	work  func()         // q.run, bound once so that starting it allocates nothing

@@ -8,7 +8,7 @@ import "syscall"
 // would, except where the user has set one on the listening socket. They are put
 // on that socket, so that inheriting them costs a connection nothing.
 type ListenerOptions struct {
-	known     bool       // they have been put on the listener
+	known     bool       // they have been chosen, and setting them on the listener has been tried
 	refused   TCPOptions // all of them, if the listener would not take them
 	inherited bool       // an accepted socket has come with them, so later ones will
 }
@@ -24,8 +24,9 @@ func (o *ListenerOptions) UseDefaults(listener syscall.RawConn) {
 	})
 }
 
-// Learn takes the options from a socket that package net has accepted, if they
-// are not known yet, and gives it back those of the user's that net overwrote.
+// Learn follows an Accept by package net, which overwrites the socket's options.
+// Until the listener's are chosen, it takes them from that socket. It always
+// restores those that the user has set on the listener.
 func (o *ListenerOptions) Learn(listener syscall.RawConn, accepted syscall.Conn) {
 	_ = WithDescriptor(accepted, func(socket uintptr) error {
 		return Control(listener, func(fd uintptr) error {

@@ -209,3 +209,33 @@ func TestTLSErrorsLast(t *testing.T) {
 		assert.NotEqual(t, ErrWouldBlock, err)
 	}
 }
+
+// packets is a Socket that gives these messages, and then empty ones without end.
+type packets struct {
+	Socket
+	messages []string
+}
+
+func (p *packets) RecvMessage() (*block.Block, error) {
+	if len(p.messages) == 0 {
+		return block.Get(0), nil
+	}
+	b := chain(p.messages[0])
+	p.messages = p.messages[1:]
+	return b, nil
+}
+
+func TestPacketStreamKeepsTheRestOfAMessageAndEndsAFloodOfEmptyOnes(t *testing.T) {
+	s := &PacketStream{Socket: &packets{messages: []string{"hello", "", "!"}}}
+	var (
+		got []byte
+		err error
+	)
+	for reads, p := 0, make([]byte, 2); err == nil && reads < 100; reads++ {
+		var n int
+		n, err = s.Recv(p)
+		got = append(got, p[:n]...)
+	}
+	assert.Equal(t, "hello!", string(got))
+	assert.Equal(t, io.ErrNoProgress, err)
+}

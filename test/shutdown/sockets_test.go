@@ -26,11 +26,14 @@ func TestShutdownWaitsForAClientThatAWrapperHasAccepted(t *testing.T) {
 	}), testkit.Echo)
 	client := testkit.DialNet(t, s.Addr)
 	testkit.Await(t, accepted)
+	expired, cancel := context.WithCancel(context.Background())
+	cancel()
+	require.ErrorIs(t, s.Shutdown(expired), context.Canceled)
 	done := testkit.GoShutdown(t, s)
 	testkit.Quiet(t, done, "end of Shutdown")
 	open()
-	testkit.RoundTrip(t, client, "x")
 	require.NoError(t, testkit.Await(t, done))
+	testkit.ExpectClosed(t, client)
 }
 
 // Package net's Close waits for the user's own calls on the socket.
