@@ -17,6 +17,9 @@ const (
 	longAbsence = timeSlice / 2
 	// patience is how long a poller waits for events before it gives a contended P up.
 	patience = 500 * time.Microsecond
+	// spinningDiscount stretches the turns of a spinning poller to 4 ms. Each yield can
+	// move it to another thread, which costs a quick exchange more than a round of events.
+	spinningDiscount = 8
 	// rouseInterval spaces out the looks that idle workers take at a sleeping poller.
 	rouseInterval = 100 * time.Microsecond
 )
@@ -127,11 +130,15 @@ func (t *Turns) EndRound() {
 		t.displaced()
 	}
 	used := min(end-t.clock, timeSlice) // a longer round was preempted, and the rest of its time was another's
-	t.clock, t.left, t.sliceUsed = end, t.left-used, t.sliceUsed+used
+	t.clock, t.sliceUsed = end, t.sliceUsed+used
 	if t.unreported += used; t.unreported >= shortestTurn {
 		reactorTime.Add(int64(t.unreported))
 		t.unreported = 0
 	}
+	if t.spin.streak >= leastProof && !t.contended {
+		used /= spinningDiscount
+	}
+	t.left -= used
 	switch {
 	case t.left <= 0 && t.contended:
 		t.yield(runtime.Gosched)
