@@ -72,7 +72,7 @@ type memoryScript struct {
 
 	arrived, consumed    int
 	slices               []netpoll.Reader
-	written, sent, taken int // by the Writer, by the kernel and by the peer
+	written, sent, taken int // by the Writer, by the transport and by the peer
 }
 
 func runMemoryScript(t *testing.T, kind socketKind, seed int64) {
@@ -219,20 +219,27 @@ func (s *memoryScript) flushUntil(position int) {
 	if s.packets { // which are sent whole
 		position = s.written
 	}
-	for {
+	for more := true; more; more = s.sent < position {
 		before := netpoll.ReadStats().BytesOut
 		if err := s.c.Writer().Flush(); !errors.Is(err, netpoll.ErrWriteTimeout) {
 			require.NoError(s, err)
 		}
 		s.sent += int(netpoll.ReadStats().BytesOut - before)
-		if s.taken < s.sent {
-			n, err := s.peer.Read(s.scratch)
-			require.NoError(s, err)
-			testkit.SameBytes(s, s.at(s.taken, n), s.scratch[:n])
-			s.taken += n
-		}
-		if s.sent >= position {
-			return
-		}
+		s.take()
+	}
+	// TLS and the portable backend count bytes as sent once they have copied them,
+	// and keep that copy for as long as the kernel has no room for it.
+	for s.taken < s.sent {
+		s.take()
+	}
+}
+
+// take has the peer read once, if anything is on its way there.
+func (s *memoryScript) take() {
+	if s.taken < s.sent {
+		n, err := s.peer.Read(s.scratch)
+		require.NoError(s, err)
+		testkit.SameBytes(s, s.at(s.taken, n), s.scratch[:n])
+		s.taken += n
 	}
 }
