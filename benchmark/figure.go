@@ -22,7 +22,8 @@ var (
 		of: func(s sample) float64 { return float64(s.Requests) / s.cpu.Seconds() }}
 	cpuPerRequest = &figure{name: "CPU per request", format: formatTime,
 		of: func(s sample) float64 { return float64(s.cpu) / float64(s.Requests) }}
-	cpuPerGiB = &figure{name: "CPU per GiB", format: formatTime,
+	cpuPerDelivery = &figure{name: "CPU per delivery", format: formatTime, of: cpuPerRequest.of}
+	cpuPerGiB      = &figure{name: "CPU per GiB", format: formatTime,
 		of: func(s sample) float64 { return float64(s.cpu) * (1 << 30) / float64(s.Requests) / float64(s.spec.Size) }}
 	p99 = &figure{name: "p99 latency", format: formatTime,
 		of: func(s sample) float64 { return float64(s.P99) }}

@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +27,7 @@ type team struct {
 	err       error
 }
 
-// A process is a running program that speaks the protocol of package child.
+// A process is a running program. Unless it is a gateway, it speaks the protocol of package child.
 type process struct {
 	team     *team
 	cmd      *exec.Cmd
@@ -41,22 +41,21 @@ type process struct {
 func (t *team) start(binary string, spec work.Spec, cores []int, procs int) *process {
 	p := &process{team: t}
 	if t.err == nil {
-		t.err = p.launch(binary, spec, cores, procs)
+		t.err = p.prepare(binary, spec, procs)
 	}
 	if t.err == nil {
-		t.processes = append(t.processes, p)
-		p.ready = p.read()
+		t.err = p.launch(cores)
 	}
+	p.ready = p.read()
 	return p
 }
 
-func (p *process) launch(binary string, spec work.Spec, cores []int, procs int) error {
+func (p *process) prepare(binary string, spec work.Spec, procs int) error {
 	arg, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}
 	p.cmd = exec.CommandContext(p.team.ctx, binary, string(arg))
-	p.cmd.Stderr = &p.stderr
 	if procs > 0 {
 		p.cmd.Env = append(os.Environ(), "GOMAXPROCS="+strconv.Itoa(procs))
 	}
@@ -69,21 +68,34 @@ func (p *process) launch(binary string, spec work.Spec, cores []int, procs int) 
 		return err
 	}
 	p.commands, p.reports = json.NewEncoder(stdin), json.NewDecoder(stdout)
+	return nil
+}
+
+func (p *process) launch(cores []int) error {
+	p.cmd.Stderr = &p.stderr
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 
 	// A child inherits the affinity of the thread that forks it, so its runtime sees only these
-	// cores from the start. The thread stays locked, and so ends with its goroutine.
-	var forked sync.WaitGroup
-	forked.Go(func() {
+	// cores from the start. The thread stays locked, and so ends with its goroutine. Its end kills
+	// the child, which therefore cannot outlive a benchmark that is itself killed.
+	forked := make(chan error)
+	go func() {
 		runtime.LockOSThread()
 		var set unix.CPUSet
 		for _, core := range cores {
 			set.Set(core)
 		}
-		if err = unix.SchedSetaffinity(0, &set); err == nil {
+		err := unix.SchedSetaffinity(0, &set)
+		if err == nil {
 			err = p.cmd.Start()
 		}
-	})
-	forked.Wait()
+		forked <- err
+		<-p.team.ctx.Done()
+	}()
+	err := <-forked
+	if err == nil {
+		p.team.processes = append(p.team.processes, p)
+	}
 	return err
 }
 
@@ -107,7 +119,11 @@ func (p *process) tell(c child.Command) {
 	}
 }
 
+// ask returns an empty report for a gateway, which takes no commands.
 func (p *process) ask(c child.Command) child.Report {
+	if p.commands == nil {
+		return child.Report{}
+	}
 	p.tell(c)
 	return p.read()
 }

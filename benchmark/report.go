@@ -57,11 +57,15 @@ func (all results) measured(r row) []string {
 	return names
 }
 
-// bestPeer may be the baseline, but not the floor, which is no library.
-func (all results) bestPeer(r row) (best string) {
-	for _, name := range all.measured(r) {
-		if name != ours.name && name != floor.name && name != earlier && (best == "" || all.advantage(r, name, best) > 1) {
-			best = name
+// bestPeer is written in Go. It may be the baseline, but not the floor, which is no library.
+func (all results) bestPeer(r row) string {
+	return all.best(r, func(c contestant) bool { return c.name != ours.name && c != floor && c.program.command == "" })
+}
+
+func (all results) best(r row, eligible func(contestant) bool) (best string) {
+	for _, c := range r.contestants {
+		if eligible(c) && len(all[entry{r.scenario, c.name}]) > 0 && (best == "" || all.advantage(r, c.name, best) > 1) {
+			best = c.name
 		}
 	}
 	return best
@@ -79,7 +83,11 @@ func report(rows []row, all results) string {
 	}
 	var out strings.Builder
 	for _, group := range slices.Compact(groups) {
-		fmt.Fprintf(&out, "\n## %s\n\n%v\n", group, all.ratios(byGroup[group]))
+		ratios := all.ratios
+		if group == gatewaysGroup {
+			ratios = all.gatewayRatios
+		}
+		fmt.Fprintf(&out, "\n## %s\n\n%v\n", group, ratios(byGroup[group]))
 		if group == mainGroup {
 			out.WriteString(all.means(byGroup[group]))
 		}
@@ -104,8 +112,24 @@ func (all results) ratios(rows []row) table {
 		if !r.figure.memory && !math.IsNaN(perRequest) {
 			allocs = fmt.Sprintf("%.2f", perRequest)
 		}
-		t.add(r.name, r.figure.name, baseline, formatRatio(overBaseline), verdict(overBaseline, r.goal),
+		goal := verdict(overBaseline, r.goal)
+		if r.goal == theFloor {
+			goal = "the floor" + outcome(all.advantage(r, ours.name, floor.name), peerGoal)
+		}
+		t.add(r.name, r.figure.name, baseline, formatRatio(overBaseline), goal,
 			peer, formatRatio(all.advantage(r, floor.name, baseline)), againstPeer(overBest), allocs)
+	}
+	return t
+}
+
+// gatewayRatios has the best Go peer as its baseline.
+func (all results) gatewayRatios(rows []row) table {
+	t := table{{"Row", "Figure", "Best Go peer", "Ours", "Goal", "Best in another language"}}
+	for _, r := range rows {
+		best, other := all.bestPeer(r), all.best(r, func(c contestant) bool { return c.program.command != "" })
+		overBest := all.advantage(r, ours.name, best)
+		t.add(r.name, r.figure.name, best, againstPeer(overBest), verdict(overBest, r.goal),
+			strings.TrimSpace(formatRatio(all.advantage(r, other, best))+" "+other))
 	}
 	return t
 }
@@ -118,15 +142,21 @@ func againstPeer(ratio float64) string {
 }
 
 func verdict(ratio, goal float64) string {
-	switch {
-	case goal == 0:
+	if goal == 0 {
 		return ""
-	case ratio >= goal:
-		return formatRatio(goal) + " met"
-	case ratio < goal:
-		return formatRatio(goal) + " missed"
 	}
-	return formatRatio(goal)
+	return formatRatio(goal) + outcome(ratio, goal)
+}
+
+// outcome is empty if the ratio was not measured.
+func outcome(ratio, goal float64) string {
+	switch {
+	case ratio >= goal:
+		return " met"
+	case ratio < goal:
+		return " missed"
+	}
+	return ""
 }
 
 // means judges a mean against its goal only if every row that belongs in it was measured.
@@ -199,7 +229,7 @@ func (all results) cell(r row, name string) string {
 	switch {
 	case r.figure.memory:
 		return cell
-	case r.figure == cpuPerRequest, r.figure == cpuPerGiB:
+	case r.figure == cpuPerRequest, r.figure == cpuPerDelivery, r.figure == cpuPerGiB:
 		return fmt.Sprintf("%s (%s/s)", cell, rate.format(median(all.values(r, name, rate.of))))
 	}
 	return fmt.Sprintf("%s (%s)", cell, formatTime(median(all.values(r, name, cpuPerRequest.of))))
@@ -239,7 +269,7 @@ func (all results) changes(rows []row) string {
 func (all results) notes(rows []row) string {
 	var out strings.Builder
 	for _, r := range rows {
-		if r.figure != bytesEach || r.spec.Idle < 2000 || math.IsNaN(all.busy(r)) {
+		if r.figure != bytesEach || r.spec.Idle < 2000 || r.group == gatewaysGroup || math.IsNaN(all.busy(r)) {
 			continue
 		}
 		fmt.Fprintf(&out, "\n%s: with %d idle connections ours has %.0f goroutines", r.name, r.spec.Idle,

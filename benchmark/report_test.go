@@ -31,11 +31,22 @@ func invented(t *testing.T) ([]row, results) {
 
 func TestReport(t *testing.T) {
 	text := strings.Join(strings.Fields(report(invented(t))), " ")
-	assert.Contains(t, text, "| crowd | requests/s | upstream | 2.00x | 1.50x met | 2.50x nbio | 4.00x | 0.80x behind |")
-	assert.Contains(t, text, "| crowd-rss | resident memory | upstream | 10.0x | 18.0x missed | 5.00x nbio | 20.0x | 2.00x |")
+	assert.Contains(t, text, "| crowd | requests/s | upstream | 2.00x | the floor missed | 2.50x nbio | 4.00x | 0.80x behind |")
+	assert.Contains(t, text, "| crowd-rss | resident memory | upstream | 10.0x | 21.0x missed | 5.00x nbio | 20.0x | 2.00x |")
 	assert.Contains(t, text, "| speed | 1 of 14 | 2.00x | |", "a mean of some rows is not judged")
 	assert.Contains(t, text, "| memory | 1 of 2 | 10.0x | |")
 	assert.Contains(t, text, "| speed and memory | 2 of 16 | 4.47x | |")
+}
+
+func TestGatewaysAreJudgedByTheBestGoPeer(t *testing.T) {
+	rows, err := selectRows([]string{"fan-rss"})
+	require.NoError(t, err)
+	all := results{}
+	for name, resident := range map[string]float64{"ours": 10, "net": 100, "gws": 50, "nbio": 20, "bun": 5} {
+		all[entry{rows[0].scenario, name}] = []sample{{resident: resident}}
+	}
+	text := strings.Join(strings.Fields(report(rows, all)), " ")
+	assert.Contains(t, text, "| fan-rss | resident memory | nbio | 2.00x | 1.80x met | 4.00x bun |")
 }
 
 func TestCharts(t *testing.T) {

@@ -38,12 +38,42 @@ var (
 		{name: upstream.name, program: program{dir: "hertz"}},
 		{name: stdNet.name, program: program{dir: "hertz"}, variant: work.Standard},
 	}
-	framed  = contestant{name: ours.name, program: program{dir: "modes"}, variant: work.Framed}
-	guarded = contestant{name: ours.name, program: framed.program, variant: work.Guarded}
-	plain   = contestant{name: "plain", program: framed.program}
-	edge    = []contestant{
+	framed    = contestant{name: ours.name, program: program{dir: "modes"}, variant: work.Framed}
+	guarded   = contestant{name: ours.name, program: framed.program, variant: work.Guarded}
+	plain     = contestant{name: "plain", program: framed.program}
+	limited   = contestant{name: ours.name, program: framed.program, variant: work.Limited}
+	unlimited = contestant{name: plain.name, program: framed.program, variant: work.Framed}
+	edge      = []contestant{
 		{name: ours.name, program: program{dir: "modes"}, variant: work.EdgeTriggered},
 		{name: "level", program: program{dir: "modes"}},
+	}
+)
+
+const (
+	listenArgs = "-addr $ADDR"
+	relayArgs  = listenArgs + " -to $BACKEND"
+	nginxArgs  = "-e stderr -p $DIR -c $CONFIG"
+)
+
+var (
+	rooms = []contestant{
+		example("websocket", listenArgs),
+		goPeer(stdNet.name, "netroom", listenArgs),
+		goPeer("gws", "gwsroom", listenArgs),
+		goPeer(nbio.name, "nbioroom", listenArgs),
+		installed("bun", "room.js", "$CONFIG"),
+	}
+	relays = []contestant{
+		example("proxy", relayArgs+" -max-conns 4100"),
+		goPeer(stdNet.name, "netrelay", relayArgs),
+		installed("haproxy", "haproxy-relay.cfg", "-db -f $CONFIG"),
+		installed("nginx", "nginx-relay.conf", nginxArgs),
+	}
+	webServers = []contestant{
+		example("http", listenArgs),
+		goPeer(stdNet.name, "nethttp", listenArgs),
+		goPeer(nbio.name, "nbiohttp", listenArgs),
+		installed("nginx", "nginx-http.conf", nginxArgs),
 	}
 )
 
@@ -71,6 +101,7 @@ func withBackend(s *scenario) { s.backend = true }
 func redial(s *scenario)      { s.spec.Redial = true }
 func timeouts(s *scenario)    { s.spec.Timeouts = true }
 func overHTTP(s *scenario)    { s.spec.Protocol = work.HTTP }
+func inRoom(s *scenario)      { s.spec.Protocol = work.Room }
 func unordered(s *scenario)   { s.spec.Unordered = true }
 
 func sameCore(s *scenario) { s.sameCore = true }
@@ -94,36 +125,52 @@ var allRows = func() []row {
 
 	many := echo(256, kib, everyone)
 	add("single", "1 connection, 1 KiB, unpinned", rate, 1.5, echo(1, kib, everyone, unpinned))
-	add("many", "256 connections, 1 KiB", rate, 1.15, many)
-	add("many-2", "as many, unpinned", rate, 1.4, echo(256, kib, everyone, unpinned))
+	add("many", "256 connections, 1 KiB", rate, theFloor, many)
+	add("many-2", "as many, unpinned", rate, theFloor, echo(256, kib, everyone, unpinned))
 	add("tail", "as many", p999, 1.15, many)
-	add("pipeline", "64 connections, 32 requests of 128 B in flight, a Flush per request", rate, 5,
+	add("pipeline", "64 connections, 32 requests of 128 B in flight, a Flush per request", rate, 6,
 		echo(64, 128, []contestant{ours, upstream, floor}, depth(32)))
-	add("batched", "as pipeline, flushing only when no request is buffered", rate, 2,
+	add("batched", "as pipeline, flushing only when no request is buffered", rate, theFloor,
 		echo(64, 128, everyone, depth(32), func(s *scenario) { s.spec.FlushEach = false }))
-	add("64k", "64 connections, 64 KiB", cpuPerRequest, 1.15, echo(64, 64*kib, everyone))
+	add("64k", "64 connections, 64 KiB", cpuPerRequest, theFloor, echo(64, 64*kib, everyone))
 	add("1m", "8 connections, 1 MiB", cpuPerRequest, 1.3, echo(8, mib, everyone))
-	add("crowd", "8,000 busy connections, 1 KiB", rate, 1.5, echo(8000, kib, everyone))
-	add("crowd-rss", "as crowd", resident, 18, same())
-	add("churn", "a new connection per request, 32 at a time", cpuPerRequest, 1.2, echo(32, kib, everyone, redial))
-	add("idle", "10,000 connections, silent after one request", bytesEach, 25, echo(0, kib, everyone[:5], idle(10000)))
-	add("blocking", "as many, the handler sleeps 1 ms", rate, 1.3,
+	add("crowd", "8,000 busy connections, 1 KiB", rate, theFloor, echo(8000, kib, everyone))
+	add("crowd-rss", "as crowd", resident, 21, same())
+	add("churn", "a new connection per request, 32 at a time", cpuPerRequest, 1.1, echo(32, kib, everyone, redial))
+	add("idle", "10,000 connections, silent after one request", bytesEach, 30, echo(0, kib, everyone[:5], idle(10000)))
+	add("blocking", "as many, the handler sleeps 1 ms", rate, 1.4,
 		echo(256, kib, mayBlock, func(s *scenario) { s.spec.Sleep = time.Millisecond }))
-	add("mux", "4 connections, 64 requests of 128 B in flight on each, a goroutine per request, ShardQueue", rate, 2,
+	add("mux", "4 connections, 64 requests of 128 B in flight on each, a goroutine per request, ShardQueue", rate, 10,
 		echo(4, 128, pair, depth(64), unordered, func(s *scenario) { s.spec.Mux = true }))
 	add("client-1", "1 dialled connection to the floor, 1 KiB", rate, 1.5, echo(1, kib, clients, asClient))
-	add("client", "as client-1, 64 connections", rate, 1.1, echo(64, kib, clients, asClient))
+	add("client", "as client-1, 64 connections", rate, 1.4, echo(64, kib, clients, asClient))
 
 	group = busyGroup
 	add("busy-1", "1,000 connections, 256 B, beside 1 computing goroutine", rate, 2.8, echo(1000, 256, everyone[:5], computing(1)))
 	add("busy-4", "as busy-1, beside 4", rate, 5, echo(1000, 256, everyone[:5], computing(4)))
 	add("busy-2p", "as busy-1, unpinned, beside 8", rate, 2, echo(1000, 256, everyone[:5], unpinned, computing(8)))
 	add("busy-64k", "as 64k, beside 2 computing goroutines", rate, 25, echo(64, 64*kib, everyone[:5], computing(2)))
+	add("garbage", "16 connections, 256 KiB, the handler also copies each frame to the heap", cpuPerRequest, 1.15,
+		echo(16, 256*kib, mayBlock, func(s *scenario) { s.spec.Clone = true }))
 
 	group = optionsGroup
 	add("guarded", "as many, with a Framer, the three limits and both timeouts, against none", rate, 0.97,
 		echo(256, kib, []contestant{guarded, plain, upstream}))
 	add("guarded-idle", "as idle, with those options", bytesEach, 28, echo(0, kib, []contestant{guarded, upstream, gnet, nbio}, idle(10000)))
+
+	group = gatewaysGroup
+	add("fan-one", "a WebSocket room of 5,000, one message of 256 B at a time", cpuPerDelivery, 1.25, echo(5000, 256, rooms, inRoom))
+	add("fan-burst", "a room of 1,000, bursts of 64 messages of 100 B", cpuPerDelivery, 2, echo(1000, 100, rooms, inRoom, depth(64)))
+	add("fan-large", "a room of 500, bursts of 8 messages of 8 KiB", cpuPerDelivery, 4, echo(500, 8*kib, rooms, inRoom, depth(8)))
+	add("fan-rss", "as fan-burst, a room of 5,000", resident, 1.8, echo(5000, 100, rooms, inRoom, depth(64)))
+	add("ws-idle", "a room of 10,000, silent after the handshake", bytesEach, 2, echo(0, 100, rooms, inRoom, idle(10000)))
+	add("relay", "256 connections relayed to the floor, 1 KiB, unpinned", cpuPerRequest, 1.4, echo(256, kib, relays, withBackend, unpinned))
+	add("relay-bulk", "8 connections relayed to the floor, 1 MiB", cpuPerGiB, 1, echo(8, mib, relays, withBackend))
+	pairs := min(4000, mostIdle()/6) // on package net a pair holds two sockets and two pipes
+	add("relay-idle", fmt.Sprintf("%d relayed pairs, silent after one request", pairs), bytesEach, 10, echo(0, kib, relays, withBackend, idle(pairs)))
+	add("http", "hello through an unchanged http.Server, 128 connections", cpuPerRequest, 1.1, echo(128, 0, webServers, overHTTP))
+	add("http-idle", "10,000 keep-alive clients, opened at 2,500 a second, silent after one request", bytesEach, 1,
+		echo(0, 0, webServers, overHTTP, idle(10000), func(s *scenario) { s.spec.DialRate = 2500 }))
 
 	group = "cases"
 	add("trickle", "1 connection, a request each millisecond", cpuPerRequest, 1,
@@ -142,7 +189,7 @@ var allRows = func() []row {
 		echo(256, kib, pair, func(s *scenario) { s.spec.Runner = true }))
 	add("dial", "dial, one request and close, 8 at a time", cpuPerRequest, 1,
 		echo(8, kib, clients, asClient, redial, func(s *scenario) { s.spec.HangUp = true }))
-	add("churn-net", "as churn, served on package net's listener", cpuPerRequest, 1,
+	add("churn-net", "as churn, served on package net's listener", cpuPerRequest, 1.1,
 		echo(32, kib, pair, redial, func(s *scenario) { s.spec.NetListen = true }))
 	add("backend", "64 connections, the handler calls a backend through package net", rate, 1, echo(64, kib, mayBlock, withBackend))
 	add("size-37", "20 connections, 37 B", cpuPerRequest, 1, echo(20, 37, pair))
@@ -163,7 +210,7 @@ var allRows = func() []row {
 	group = "frameworks"
 	add("hertz", "Hertz hello-world, 100 connections; net is its standard transport", rate, 1.1, echo(100, 0, hertz, overHTTP))
 	add("hertz-rss", "as hertz, 5,000 connections", resident, 4.0/3, echo(5000, 0, hertz, overHTTP))
-	add("http", "net/http hello-world on our listener, 100 connections", rate, 0.95, echo(100, 0, besideNet("http"), overHTTP))
+	add("listener", "net/http hello-world on our listener, 100 connections", rate, 0.95, echo(100, 0, besideNet("http"), overHTTP))
 	add("grpc", "grpc-go unary echo on our listener, 16 connections, 1 KiB", cpuPerRequest, 0.95,
 		echo(16, kib, besideNet("grpc"), loadedBy("grpcload")))
 
@@ -174,7 +221,7 @@ var allRows = func() []row {
 		echo(256, kib, []contestant{framed, plain}))
 	for _, limit := range []int{4 * kib, 64 * kib, mib} {
 		add(fmt.Sprintf("stream-%dk", limit/kib), fmt.Sprintf("2 MiB volleys of 32 B frames under a message limit of %d KiB, against no limit", limit/kib), rate, 0.95,
-			echo(4, 32, []contestant{{ours.name, framed.program, work.Limited}, {plain.name, framed.program, work.Framed}},
+			echo(4, 32, []contestant{limited, unlimited},
 				depth(2*mib/32), func(s *scenario) { s.spec.FlushEach, s.spec.MaxMessage = false, limit }))
 	}
 	add("edge", "as many, edge-triggered against level-triggered", rate, 0, echo(256, kib, edge))
@@ -199,7 +246,7 @@ var allRows = func() []row {
 		}
 		add(name+"-"+suffix, "as "+name+", "+about, rate, 1, &s)
 	}
-	paths := []string{"single", "many", "churn", "blocking", "mux", "runner", "client-1", "client", "backend", "hertz", "http", "tls", "proxy", "udp"}
+	paths := []string{"single", "many", "churn", "blocking", "mux", "runner", "client-1", "client", "backend", "hertz", "listener", "tls", "proxy", "udp"}
 	group = "computing"
 	for _, name := range paths {
 		vary(name, "busy", "pinned, beside 2 computing goroutines", pinned, computing(2))

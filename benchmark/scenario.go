@@ -13,6 +13,7 @@ type contestant struct {
 	name    string
 	program program
 	variant work.Variant
+	args    string // a gateway's command line, in which startGateway fills in $ADDR and the like
 }
 
 // A scenario is a workload and those who run it.
@@ -47,21 +48,25 @@ type row struct {
 	group, name string
 	about       string
 	figure      *figure
-	goal        float64 // advantage over the baseline; 0 if there is none
+	goal        float64 // advantage over the baseline, or theFloor; 0 if there is none
 	*scenario
 }
 
+// theFloor is the goal of coming within 5% of the floor.
+const theFloor = -1
+
 // Names for -rows that are not those of rows.
 const (
-	mainGroup    = "main"
-	busyGroup    = "busy"
-	optionsGroup = "options"
-	microGroup   = "micro"
-	moreGroups   = "more" // every group but the default ones and micro
-	allGroups    = "all"
+	mainGroup     = "main"
+	busyGroup     = "busy"
+	optionsGroup  = "options"
+	gatewaysGroup = "gateways"
+	microGroup    = "micro"
+	moreGroups    = "more" // every group but the default ones and micro
+	allGroups     = "all"
 )
 
-var defaultGroups = []string{mainGroup, busyGroup, optionsGroup}
+var defaultGroups = []string{mainGroup, busyGroup, optionsGroup, gatewaysGroup}
 
 func (r row) selectedBy(name string) bool {
 	return name == r.name || name == r.group || name == allGroups || name == moreGroups && !slices.Contains(defaultGroups, r.group)
@@ -79,7 +84,11 @@ func selectRows(names []string) ([]row, error) {
 func describeRows() string {
 	t := table{{"Group", "Row", "Work", "Figure", "Baseline"}}
 	for _, r := range allRows {
-		t.add(r.group, r.name, r.about, r.figure.name, r.baseline().name)
+		baseline := r.baseline().name
+		if r.group == gatewaysGroup {
+			baseline = "the best Go peer"
+		}
+		t.add(r.group, r.name, r.about, r.figure.name, baseline)
 	}
 	t.add(microGroup, "", "each buffer and connection method", "time per call", upstream.name)
 	return t.String()

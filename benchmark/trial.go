@@ -116,6 +116,12 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	}
 	spec.Addr = t.freeAddress(spec.Network)
 
+	var profile string // the path of the trial's profiles, less their endings
+	if b.profiles != "" && c.name == ours.name && t.err == nil {
+		t.err = os.MkdirAll(b.profiles, 0o755)
+		profile = filepath.Join(b.profiles, fmt.Sprintf("%s.%d", r.name, round+1))
+	}
+
 	var subject, other, load *process
 	s.kernelGrowth = -t.procBytes("/proc/meminfo", "Slab")
 	if r.client {
@@ -123,7 +129,11 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 		subject = t.start(b.binaries[c.program], spec, subjectCores, r.procs)
 		load = subject
 	} else {
-		subject = t.start(b.binaries[c.program], spec, subjectCores, r.procs)
+		if r.group == gatewaysGroup {
+			subject = b.startGateway(&t, c, spec, subjectCores, profilerEnv(profile, r.figure))
+		} else {
+			subject = t.start(b.binaries[c.program], spec, subjectCores, r.procs)
+		}
 		subject.ask(child.Command{}) // what answering costs is not the connections' memory
 		s.growth = -subject.memory("Anonymous")
 		other = t.start(b.binaries[r.opponent()], spec, otherCores, 0)
@@ -146,12 +156,10 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	}
 	warmUp := length / 6
 	load.ask(child.Command{Run: warmUp})
-	var begin child.Command
-	if b.profiles != "" && c.name == ours.name && t.err == nil {
-		t.err = os.MkdirAll(b.profiles, 0o755)
-		begin.StartProfile = filepath.Join(b.profiles, fmt.Sprintf("%s.%d.pprof", r.name, round+1))
+	if profile != "" {
+		subject.startProfile(profile)
 	}
-	before := subject.ask(begin)
+	before := subject.ask(child.Command{})
 	s.cpu, s.loadCPU = -subject.cpu(), -other.cpu()
 	s.Result = load.ask(child.Command{Run: length - warmUp}).Result
 	s.cpu += subject.cpu()
@@ -160,7 +168,9 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 	s.growth += subject.memory("Anonymous")
 	s.kernelGrowth += t.procBytes("/proc/meminfo", "Slab")
 	after := subject.ask(child.Command{})
-	subject.ask(child.Command{StopProfile: true})
+	if profile != "" {
+		subject.stopProfile()
+	}
 	s.spec, s.mallocs, s.goroutines = spec, after.Mallocs-before.Mallocs, after.Goroutines
 	s.otherCPU = after.OtherCPU - before.OtherCPU
 	return s, nil

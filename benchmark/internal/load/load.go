@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	dialBatch = 64               // connections opened at a time, well within any accept queue
-	patience  = 10 * time.Second // for the last replies of a run
+	dialBatch  = 64               // connections opened at a time, well within any accept queue
+	pacedBatch = 8                // the same, under a DialRate
+	patience   = 10 * time.Second // for the last replies of a run
 )
 
 // Epoll is a load on one thread, with one send and one recv for a small volley of requests.
@@ -27,6 +28,7 @@ type Epoll struct {
 	server    unix.Sockaddr
 	epoll     int
 	exchanges []exchange
+	date      int    // see dateFromEnd
 	conns     []conn // the idle ones, then the busy ones
 	dials     int
 
@@ -67,6 +69,9 @@ func Connect(spec work.Spec) (l *Epoll, err error) {
 	if l.exchanges, err = exchanges(spec); err != nil {
 		return nil, err
 	}
+	if spec.Protocol == work.HTTP || spec.Protocol == work.Room {
+		l.date = dateFromEnd(l.exchanges[0].reply)
+	}
 	if l.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return nil, err
 	}
@@ -78,13 +83,24 @@ func Connect(spec work.Spec) (l *Epoll, err error) {
 }
 
 func (l *Epoll) open() error {
-	for batch := range slices.Chunk(l.conns, dialBatch) {
+	size, interval := dialBatch, time.Duration(0)
+	if l.spec.DialRate > 0 {
+		size, interval = pacedBatch, time.Duration(pacedBatch*float64(time.Second)/l.spec.DialRate)
+	}
+	due := l.now()
+	for batch := range slices.Chunk(l.conns, size) {
+		time.Sleep(due - l.now())
+		due += interval
 		if err := l.beginAll(batch); err != nil {
 			return err
 		}
 		if err := l.drain(); err != nil {
 			return err
 		}
+	}
+	if l.spec.Protocol == work.Room {
+		l.exchanges, l.date = bursts(l.spec), 0
+		time.Sleep(joining)
 	}
 	if l.spec.HalfFrame {
 		for _, c := range l.conns[:l.spec.Idle] {
@@ -118,6 +134,8 @@ func (l *Epoll) Run(d time.Duration) (child.Result, error) {
 	switch {
 	case l.spec.Conns == 0:
 		time.Sleep(d)
+	case l.spec.Protocol == work.Room:
+		run = l.broadcast
 	case l.spec.Rate > 0:
 		run = l.pace
 	}
@@ -238,11 +256,20 @@ func (l *Epoll) begin(c *conn, at time.Duration) error {
 			return fmt.Errorf("dial: %w", err)
 		}
 	}
-	next := l.exchanges[l.volleys%len(l.exchanges)]
-	c.unsent, c.expected, c.began = next.request, next.reply, at
-	l.volleys++
-	l.inFlight++
+	next := l.nextExchange()
+	l.expect(c, next.reply, at)
+	c.unsent = next.request
 	return l.send(c)
+}
+
+func (l *Epoll) nextExchange() exchange {
+	l.volleys++
+	return l.exchanges[(l.volleys-1)%len(l.exchanges)]
+}
+
+func (l *Epoll) expect(c *conn, reply []byte, since time.Duration) {
+	c.expected, c.began = reply, since
+	l.inFlight++
 }
 
 func (l *Epoll) send(c *conn) error {
@@ -284,7 +311,7 @@ func (l *Epoll) receive(c *conn) (done bool, err error) {
 		err = checkUnordered(c.received, c.expected, l.spec.Size)
 		c.received, c.expected = c.received[:0], nil
 	default:
-		err = work.Check(l.scratch[:n], c.expected[:n])
+		err = checkOrdered(l.scratch[:n], c.expected, l.date)
 		c.expected = c.expected[n:]
 	}
 	return len(c.expected) == 0, err

@@ -11,10 +11,11 @@ const (
 	Echo     Protocol = iota // a length-prefixed frame, and the same frame back
 	HTTP                     // a GET request, and Greeting back
 	Download                 // one byte, and the Size bytes of Noise back
+	Room                     // WebSocket messages of Size bytes from one connection, and the same messages on every connection
 )
 
 // Greeting is the body of every HTTP reply.
-const Greeting = "hello, world\n"
+const Greeting = "hello\n"
 
 // A Spec is given to every process of a trial. Each reads the fields that concern it.
 type Spec struct {
@@ -28,12 +29,14 @@ type Spec struct {
 	Idle      int     // further connections, silent after one request
 	Depth     int     // requests sent together on a connection; 0 means 1
 	Rate      float64 // requests a second; 0 means as fast as replies come
+	DialRate  float64 // connections opened a second; 0 means as fast as they are served
 	Unordered bool    // requests sent together may be answered in any order
 	Redial    bool    // a new connection for each request
 	HalfFrame bool    // idle connections go silent in the middle of a frame
 
 	Sleep      time.Duration // the handler sleeps
 	Burn       int           // the handler computes for this many steps
+	Clone      bool          // the handler copies each frame to the heap
 	FlushEach  bool          // flush each reply, even if more requests are buffered
 	HangUp     bool          // the floor closes after replying, which leaves the client no port in TIME_WAIT
 	Mux        bool          // a goroutine per request, and replies through a ShardQueue

@@ -18,11 +18,16 @@ func (s Spec) Task() (Task, error) {
 		return func([]byte) error { time.Sleep(s.Sleep); return nil }, nil
 	case s.Burn > 0:
 		return func([]byte) error { Burn(s.Burn); return nil }, nil
+	case s.Clone:
+		return func(frame []byte) error { cloned.Store(&bytes.Clone(frame)[0]); return nil }, nil
 	case s.Backend != "":
 		return s.backendCall()
 	}
 	return func([]byte) error { return nil }, nil
 }
+
+// cloned makes the copy of a frame escape to the heap.
+var cloned atomic.Pointer[byte]
 
 // burnt keeps the compiler from dropping Burn's loop.
 var burnt atomic.Uint64

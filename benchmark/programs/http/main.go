@@ -17,6 +17,5 @@ func main() {
 }
 
 func greet(w http.ResponseWriter, _ *http.Request) {
-	w.Header()["Date"] = nil                // the load expects the same bytes every time
-	_, _ = io.WriteString(w, work.Greeting) // and notices if they do not come
+	_, _ = io.WriteString(w, work.Greeting) // the load notices a failure
 }
