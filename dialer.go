@@ -125,7 +125,7 @@ func SetKeepAlive(fd, secs int) error {
 	return os.NewSyscallError("setsockopt", sys.SetKeepAlive(fd, secs))
 }
 
-// A socketConn is a *net.TCPConn or a *net.UnixConn.
+// A socketConn is one of package net's sockets.
 type socketConn interface {
 	net.Conn
 	syscall.Conn
@@ -155,6 +155,7 @@ func dial(ctx context.Context, d *net.Dialer, network, address string, list []Op
 		return nil, err
 	}
 	if opts.handshake != nil {
+		opts.tlsClient = true
 		opts.serverName, _, _ = net.SplitHostPort(address) // a unix path names no server
 	}
 	return openDialled(ctx, socket.(socketConn), network, opts)
@@ -165,8 +166,9 @@ func openDialled(ctx context.Context, socket socketConn, network string, opts *s
 	if err != nil {
 		return nil, dialError(network, errors.Join(err, socket.Close()))
 	}
-	c, err := adopt(socket, network)
+	c, err := moveSocket(socket, network)
 	if err != nil {
+		_ = socket.Close()
 		return nil, dialError(network, err)
 	}
 	if isTCP(network) {

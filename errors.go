@@ -45,6 +45,9 @@ var (
 	ErrPanic           = errors.New("netpoll: panic in callback")
 )
 
+// ErrMaxConnections is [Adopt]'s error for a loop that is at its [WithMaxConnections].
+var ErrMaxConnections = errors.New("netpoll: the server is at its connection limit")
+
 var errClosedLocally error = &exception{errno: ErrConnClosed, suffix: "self close", cause: net.ErrClosed}
 
 var errnoText = map[syscall.Errno]string{

@@ -38,7 +38,7 @@ type EventLoop interface {
 // NewEventLoop returns a server that calls onRequest, which may be nil, when a
 // connection has input. It fails only if an option is invalid.
 func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
-	opts, err := newSettings(ops)
+	opts, err := newSettings(append([]Option{WithOnRequest(onRequest)}, ops...))
 	if err != nil {
 		return nil, err
 	}
@@ -50,13 +50,13 @@ func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
 	if opts.maxConnections > 0 {
 		l.seats = make(chan struct{}, opts.maxConnections)
 	}
-	opts.loop, opts.callbacks.onRequest = l, onRequest
+	opts.loop = l
 	return l, nil
 }
 
 // ShuttingDown returns a channel that is closed when Shutdown begins on the
-// server that accepted c. A handler that lasts as long as its connection can
-// use it to finish up. For any other connection the channel is nil.
+// server that accepted c, or that c has joined. A handler that lasts as long as its
+// connection can use it to finish up. For any other connection the channel is nil.
 func ShuttingDown(c Connection) <-chan struct{} {
 	if core := coreOf(c); core != nil && core.settings.loop != nil {
 		return core.settings.loop.server.ShuttingDown()
@@ -87,8 +87,7 @@ func (l *eventLoop) acceptAll(ln *listener) error {
 		defer l.countAccepting(ln)()
 	}
 	var pause backoff
-	for l.takeSeatWhileOpen(ln) {
-		l.freeSeat() // an idle listener must not keep it from a busy one
+	for l.awaitRoom(ln) {
 		c, err := ln.source.accept(l.opts)
 		switch {
 		case c != nil:
@@ -135,16 +134,33 @@ func openAccepted(c *connection) {
 	}
 }
 
+// awaitRoom is takeSeatWhileOpen without keeping the seat, which an idle listener
+// must not keep from a busy one, or from Adopt.
+func (l *eventLoop) awaitRoom(ln *listener) bool {
+	if len(l.seats) == cap(l.seats) {
+		if !l.takeSeatWhileOpen(ln) {
+			return false
+		}
+		l.freeSeat()
+	}
+	return true
+}
+
+// tryTakeSeat takes a seat if that needs no waiting.
+func (l *eventLoop) tryTakeSeat() bool {
+	select {
+	case l.seats <- struct{}{}:
+		return true
+	default:
+		return l.seats == nil
+	}
+}
+
 // takeSeatWhileOpen waits until there is room for a connection, or ln is closed.
 // With no accept in progress, only asking shows that package net's listener is.
 func (l *eventLoop) takeSeatWhileOpen(ln *listener) bool {
-	if l.seats == nil {
+	if l.tryTakeSeat() { // as a rule there is room, and no need for a timer
 		return true
-	}
-	select {
-	case l.seats <- struct{}{}: // as a rule there is room, and no need for a timer
-		return true
-	default:
 	}
 	ask := time.NewTicker(100 * time.Millisecond)
 	defer ask.Stop()

@@ -32,7 +32,7 @@ func kindOf(network string) socketKind {
 		return streamSocket
 	case "unixpacket":
 		return seqPacketSocket
-	case "unixgram":
+	case "unixgram", "udp":
 		return datagramSocket
 	}
 	return tcpSocket
@@ -310,15 +310,22 @@ func (f *netFD) RecvMessage() (*block.Block, error) {
 	return nil, err
 }
 
-// adopt takes over a socket that package net has dialled, and closes conn.
-func adopt(conn socketConn, network string) (*connection, error) {
-	defer conn.Close() //nolint:errcheck // the duplicate keeps the socket open
+// moveSocket takes over a socket of package net's. Unless it fails, it closes conn.
+func moveSocket(conn socketConn, network string) (*connection, error) {
 	fd, err := sys.DupOf(conn)
 	if err != nil {
 		return nil, err
 	}
+	defer conn.Close() //nolint:errcheck // the duplicate keeps the socket open
 	c, _ := newPolled(fd, kindOf(network), &transport.Addresses{Local: conn.LocalAddr(), Remote: conn.RemoteAddr()})
 	return c, nil
+}
+
+// successor implements [movableSocket].
+func (f *netFD) successor() *connection {
+	c, next := newPolled(int(f.number), f.kind, f.Addresses())
+	next.borrowed = f.borrowed
+	return c
 }
 
 // adoptNumber prepares to take over a descriptor, which stays the caller's until own is called.

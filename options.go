@@ -41,8 +41,8 @@ const (
 	defaultHandshakeTimeout = 10 * time.Second
 )
 
-// An Option configures the connections of [NewEventLoop] or [Dial]. Where one is
-// given twice, the last wins.
+// An Option configures the connections of [NewEventLoop], [Dial] or [Adopt]. Where
+// one is given twice, the last wins.
 type Option struct{ apply func(*settings) }
 
 // callbacks are the options that a connection can change for itself.
@@ -57,10 +57,11 @@ type callbacks struct {
 // input, although no handler will consume that.
 func (c *callbacks) onlyOnConnect() bool { return c.onConnect != nil && c.onRequest == nil }
 
-// settings are what the options of an EventLoop or a dial come to. They never
-// change, and all of a loop's connections share them.
+// settings are what the options of an EventLoop, a dial or an adoption come to.
+// They never change, and a loop's connections share them.
 type settings struct {
-	loop      *eventLoop // nil unless a server accepted the connection
+	loop      *eventLoop // nil unless the connection is a server's
+	adoption  *adoption  // nil, except while Adopt reads its options
 	callbacks callbacks  // those that a connection starts with
 	onPrepare OnPrepare
 	framer    Framer
@@ -69,6 +70,7 @@ type settings struct {
 	handshake        func(context.Context, *connection) error
 	handshakeTimeout time.Duration
 	hasCertificate   bool
+	tlsClient        bool // whatever the config is fit for
 	serverName       string
 
 	timeouts               [2]time.Duration // by direction
@@ -88,17 +90,30 @@ var defaultSettings = settings{
 }
 
 func newSettings(list []Option) (*settings, error) {
-	s := defaultSettings
+	s := defaultSettings.with(list)
+	if s.adoption != nil {
+		return nil, errors.New("netpoll: WithInput and WithEventLoop are options of Adopt alone")
+	}
+	return s, s.validate()
+}
+
+// with returns a copy of s that has the options applied.
+func (s *settings) with(list []Option) *settings {
+	changed := *s
 	for _, option := range list {
 		if option.apply != nil {
-			option.apply(&s)
+			option.apply(&changed)
 		}
 	}
+	return &changed
+}
+
+func (s *settings) validate() error {
 	var err error
 	if framer, ok := s.framer.(interface{ validate() error }); ok {
 		err = framer.validate()
 	}
-	return &s, errors.Join(err,
+	return errors.Join(err,
 		positive("WithReadBufferLimit", int64(s.readLimit)),
 		positive("WithMaxMessageSize", int64(s.maxMessage)),
 		positive("WithHandshakeTimeout", int64(s.handshakeTimeout)))
@@ -119,6 +134,12 @@ func WithOnPrepare(onPrepare OnPrepare) Option {
 // WithOnConnect sets the [OnConnect] callback.
 func WithOnConnect(onConnect OnConnect) Option {
 	return Option{func(s *settings) { s.callbacks.onConnect = onConnect }}
+}
+
+// WithOnRequest sets the [OnRequest] handler, for [Dial] and [Adopt]. It replaces the
+// one that [NewEventLoop] is given.
+func WithOnRequest(onRequest OnRequest) Option {
+	return Option{func(s *settings) { s.callbacks.onRequest = onRequest }}
 }
 
 // WithOnDisconnect sets the [OnDisconnect] callback.

@@ -57,10 +57,8 @@ func (p sourcePair) close() {
 	p.original.close()
 }
 
-func adopt(conn socketConn, network string) (*connection, error) {
-	c := &connection{traits: traitsOf(&net.UnixAddr{Net: network})}
-	c.useStream(conn)
-	return c, nil
+func moveSocket(conn socketConn, network string) (*connection, error) {
+	return newStreamed(conn, networkTraits(network), nil), nil
 }
 
 func adoptNumber(fd int) (c *connection, own func(), err error) {

@@ -51,7 +51,8 @@ func handshake(ctx context.Context, c *connection, config *tls.Config) error {
 	c.beginHandshake()
 	c.unlock()
 
-	client := c.traits.has(dialled)
+	namesServer := config.ServerName != "" || config.InsecureSkipVerify
+	client := c.settings.tlsClient || !c.settings.hasCertificate || (namesServer && c.traits.has(dialled))
 	if client && config.ServerName == "" {
 		config = config.Clone()
 		config.ServerName = c.settings.serverName

@@ -289,7 +289,7 @@ func (s *Stream) Close(reset bool) {
 // Wrapped reports whether the connection is anything other than one of package net's sockets.
 func (s *Stream) Wrapped() bool {
 	switch s.conn.(type) {
-	case *net.TCPConn, *net.UnixConn:
+	case *net.TCPConn, *net.UnixConn, *net.UDPConn:
 		return false
 	}
 	return true

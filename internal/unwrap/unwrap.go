@@ -19,11 +19,11 @@ type layout struct {
 	delegates bool // a named field is an I
 }
 
-// Find follows the connections that conn embeds, one inside the other, to a T.
+// Find follows the Is and connections that wrapper embeds, one inside the other, to a T.
 // It also reports whether a struct on the way has an I in a named field.
-func (f *Finder[T, I]) Find(conn net.Conn) (found *T, delegates bool) {
+func (f *Finder[T, I]) Find(wrapper any) (found *T, delegates bool) {
 	const maxSteps = 64 // a wrapper may embed itself
-	want, v := reflect.TypeOf(found).Elem(), reflect.ValueOf(conn)
+	want, v := reflect.TypeOf(found).Elem(), reflect.ValueOf(wrapper)
 	for step := 0; step < maxSteps; step++ {
 		switch kind := v.Kind(); {
 		case kind == reflect.Pointer || kind == reflect.Interface:
