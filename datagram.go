@@ -13,7 +13,8 @@ import (
 )
 
 // OnDatagram handles one datagram, and may block. Calls run concurrently and in
-// no fixed order, even for one sender. A panic is recovered and logged.
+// no fixed order, even for one sender, unless the loop has [WithSenderOrder].
+// A panic is recovered and logged.
 type OnDatagram func(ctx context.Context, d *Datagram)
 
 // A Datagram is a UDP message. It and its Data are valid until the handler returns.
@@ -31,15 +32,16 @@ type Datagram struct {
 
 // Reply sends p to the sender as one datagram, and does not keep p. It comes from
 // the address that was asked or, for a broadcast or multicast, from the host's
-// own. On Linux it may go out with other replies, when the datagrams read with d
-// have all reached their handlers.
+// own. On Linux it may go out with other replies, once the handlers that are
+// ready to run have begun. It never waits for one that blocks.
 //
 // It fails only with [ErrMessageTooLarge], if p is more than UDP can carry. A
 // reply that the system refuses is counted as dropped.
 func (d *Datagram) Reply(p []byte) error { return d.request.Reply(p) }
 
-// A DatagramLoop is a UDP server. For each socket it holds at most 4,096
-// datagrams or 8 MiB, queued or with a handler, and drops what arrives beyond that.
+// A DatagramLoop is a UDP server. For each socket it holds a limited number of
+// datagrams, queued or with a handler, and drops what arrives beyond that. See
+// [WithMaxDatagrams] and [WithMaxDatagramBytes].
 type DatagramLoop struct {
 	server     server.Server // counts each socket as work until it is closed
 	service    udp.Service
@@ -53,9 +55,46 @@ type DatagramStats struct {
 	Dropped  int64 // received with no room for them, and replies that the system refused
 }
 
-// NewDatagramLoop returns a server that calls on for each datagram.
-func NewDatagramLoop(on OnDatagram) *DatagramLoop {
+// A DatagramOption configures a [DatagramLoop]. Where one is given twice, the last wins.
+type DatagramOption struct{ apply func(*udp.Config) }
+
+const (
+	defaultMaxDatagrams     = 4096
+	defaultMaxDatagramBytes = 8 << 20
+)
+
+// WithSenderOrder handles the datagrams from each address and port one at a time,
+// in the order in which a socket received them, so their replies leave in that
+// order too. Different senders are still handled concurrently.
+//
+// One sender's datagrams may fill only half of the room that the others leave
+// under each limit, so a sender whose handler blocks does not crowd them out.
+func WithSenderOrder() DatagramOption {
+	return DatagramOption{func(c *udp.Config) { c.Ordered = true }}
+}
+
+// WithMaxDatagrams bounds how many datagrams are queued or with a handler, for
+// each socket. The default is 4,096.
+func WithMaxDatagrams(n int) DatagramOption {
+	return DatagramOption{func(c *udp.Config) { c.MaxActive = n }}
+}
+
+// WithMaxDatagramBytes bounds the total size of the datagrams that are queued or
+// with a handler, for each socket. The default is 8 MiB.
+func WithMaxDatagramBytes(n int) DatagramOption {
+	return DatagramOption{func(c *udp.Config) { c.MaxActiveBytes = n }}
+}
+
+// NewDatagramLoop returns a server that calls on for each datagram. If on is nil
+// or a limit is not positive, Serve says so.
+func NewDatagramLoop(on OnDatagram, opts ...DatagramOption) *DatagramLoop {
 	l := &DatagramLoop{onDatagram: on}
+	l.service.Config = udp.Config{MaxActive: defaultMaxDatagrams, MaxActiveBytes: defaultMaxDatagramBytes}
+	for _, option := range opts {
+		if option.apply != nil {
+			option.apply(&l.service.Config)
+		}
+	}
 	l.server.Init()
 	l.service.Handle, l.service.Closed = l.handle, l.server.Leave
 	return l
@@ -65,11 +104,11 @@ func NewDatagramLoop(on OnDatagram) *DatagramLoop {
 // several sockets at once. The caller may still write to conn, but must leave
 // reading and closing it to the loop.
 func (l *DatagramLoop) Serve(conn *net.UDPConn) error {
-	switch {
+	switch err := l.validate(); {
 	case conn == nil:
 		return errors.New("netpoll: nil UDP socket")
-	case l.onDatagram == nil:
-		return errors.Join(errors.New("netpoll: nil OnDatagram"), conn.Close())
+	case err != nil:
+		return errors.Join(err, conn.Close())
 	case conn.RemoteAddr() != nil:
 		return errors.Join(Exception(ErrUnsupported, "serving a connected UDP socket"), conn.Close())
 	case l.server.Stopping():
@@ -86,6 +125,15 @@ func (l *DatagramLoop) Serve(conn *net.UDPConn) error {
 	}
 	l.server.Enter()
 	return l.server.Serve(port, port.Serve)
+}
+
+func (l *DatagramLoop) validate() error {
+	if l.onDatagram == nil {
+		return errors.New("netpoll: nil OnDatagram")
+	}
+	return errors.Join(
+		positive("WithMaxDatagrams", int64(l.service.MaxActive)),
+		positive("WithMaxDatagramBytes", int64(l.service.MaxActiveBytes)))
 }
 
 // Shutdown stops reading, and closes each socket once the datagrams it has read
@@ -137,7 +185,7 @@ func (w *udpWatcher) Unwatch(fd int) {
 	w.reactor.remove(w.token)
 }
 
-func (w *udpWatcher) Submit(tasks ...worker.Task) { w.reactor.workers.Submit(tasks...) }
+func (w *udpWatcher) Submit(task worker.Task) { w.reactor.workers.Submit(task) }
 
 // handle adds nothing to b.bytes. That count can make the poller spin for the
 // next request, which for UDP costs more than it gains.

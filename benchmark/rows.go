@@ -236,6 +236,11 @@ var allRows = func() []row {
 	add("proxy", "io.Copy both ways between 8 pairs of connections, 1 MiB frames", cpuPerGiB, 1, echo(8, mib, besideNet("copy"), withBackend))
 	add("udp", "8 senders, 16 datagrams of 128 B in flight from each", packetsPerCPU, 1.3,
 		echo(8, 128, []contestant{{name: ours.name, program: program{dir: "udp"}}, stdNet, gnet}, over("udp"), depth(16), unordered))
+	add("udp-ordered", "as udp, with each sender's datagrams in order, against the default", packetsPerCPU, 0,
+		echo(8, 128, []contestant{
+			{name: ours.name, program: program{dir: "udpordered"}},
+			{name: plain.name, program: program{dir: "udp"}},
+		}, over("udp"), depth(16), unordered))
 
 	// vary adds an existing row again, under other conditions.
 	vary := func(name, suffix, about string, changes ...func(*scenario)) {

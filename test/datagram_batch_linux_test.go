@@ -17,14 +17,21 @@ func TestDatagramsDoNotAllocate(t *testing.T) {
 	if testkit.Race {
 		t.Skip("the race detector empties pools at random")
 	}
-	_, client := datagramPair(t, echoDatagram)
-	buf := make([]byte, 128)
-	assert.Zero(t, testing.AllocsPerRun(500, func() {
-		_, _ = client.Write(buf)
-		if _, err := client.Read(buf); err != nil {
-			t.Fatal(err)
-		}
-	}))
+	const volley = 4
+	for _, option := range []netpoll.DatagramOption{{}, netpoll.WithSenderOrder()} {
+		_, client := datagramPair(t, echoDatagram, option)
+		buf := make([]byte, 128)
+		assert.Zero(t, testing.AllocsPerRun(500, func() {
+			for i := 0; i < volley; i++ {
+				_, _ = client.Write(buf)
+			}
+			for i := 0; i < volley; i++ {
+				if _, err := client.Read(buf); err != nil {
+					t.Fatal(err)
+				}
+			}
+		}))
+	}
 }
 
 func TestRepliesGoSinglyWhereTheKernelWillNotSegment(t *testing.T) {

@@ -26,14 +26,14 @@ func TestUDPErrorQueueIsEmptied(t *testing.T) {
 		t.Skip("only a poller would spin on it")
 	}
 	testkit.CheckLeaks(t)
-	socket, gone := openUDP(t, "udp4", "127.0.0.1"), openUDP(t, "udp4", "127.0.0.1")
-	require.NoError(t, gone.Close())
+	socket := openUDP(t, "udp4", "127.0.0.1")
+	deaf := dialUDP(t, loopbackIP, listenUDP(t, loopbackIP)) // it refuses all but its peer, and keeps its port from others
 	setUDPOption(t, socket, unix.IPPROTO_IP, unix.IP_RECVERR)
 	ready := func() (ready bool) {
 		testkit.OnSocket(t, socket, func(fd int) { ready = sys.Readable(fd) })
 		return ready
 	}
-	_, err := socket.WriteTo([]byte("refused"), gone.LocalAddr())
+	_, err := socket.WriteTo([]byte("refused"), deaf.LocalAddr())
 	require.NoError(t, err)
 	testkit.Eventually(t, ready, "the error to be queued")
 

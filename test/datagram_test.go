@@ -53,9 +53,9 @@ func serveUDP(t *testing.T, loop *netpoll.DatagramLoop, socket *net.UDPConn) {
 
 var loopbackIP = net.IPv4(127, 0, 0, 1)
 
-func datagramPair(t *testing.T, on netpoll.OnDatagram) (loop *netpoll.DatagramLoop, client *net.UDPConn) {
+func datagramPair(t *testing.T, on netpoll.OnDatagram, opts ...netpoll.DatagramOption) (loop *netpoll.DatagramLoop, client *net.UDPConn) {
 	testkit.CheckLeaks(t)
-	loop, socket := netpoll.NewDatagramLoop(on), listenUDP(t, loopbackIP)
+	loop, socket := netpoll.NewDatagramLoop(on, opts...), listenUDP(t, loopbackIP)
 	serveUDP(t, loop, socket)
 	return loop, dialUDP(t, loopbackIP, socket)
 }
@@ -179,9 +179,12 @@ func TestDatagramQueueIsBounded(t *testing.T) {
 	for _, tc := range []struct {
 		name             string
 		size, room, step int64
+		option           netpoll.DatagramOption
 	}{
-		{"by count", 1, 4096, 32},
-		{"by bytes", 32 << 10, 256, 2},
+		{"by count", 1, 4096, 32, netpoll.DatagramOption{}},
+		{"by bytes", 32 << 10, 256, 2, netpoll.DatagramOption{}},
+		{"by a count that is set", 1, 6, 2, netpoll.WithMaxDatagrams(6)},
+		{"by bytes that are set", 100, 10, 2, netpoll.WithMaxDatagramBytes(1005)},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			var handled atomic.Int64
@@ -191,7 +194,7 @@ func TestDatagramQueueIsBounded(t *testing.T) {
 					echoDatagram(ctx, d)
 				}
 				handled.Add(1)
-			})
+			}, tc.option)
 			total := tc.room + tc.step
 			func() {
 				defer close(gate)
@@ -203,7 +206,11 @@ func TestDatagramQueueIsBounded(t *testing.T) {
 				}
 			}()
 			testkit.Eventually(t, func() bool { return handled.Load() == tc.room }, "every queued datagram to be handled")
-			datagramRoundTrip(t, client, []byte("again"))
+			testkit.Eventually(t, func() bool { // a handler's room is free only a moment after it has returned
+				testkit.Send(t, client, "again")
+				return handled.Load() > tc.room
+			}, "room for another datagram")
+			assert.Equal(t, "again", nextDatagram(t, client))
 		})
 	}
 }
@@ -274,6 +281,14 @@ func TestDatagramLoopRefusesWhatItCannotServe(t *testing.T) {
 	assert.ErrorIs(t, loop.Serve(dialUDP(t, loopbackIP, socket)), netpoll.ErrUnsupported)
 	assert.Error(t, netpoll.NewDatagramLoop(nil).Serve(socket))
 	assert.ErrorIs(t, loop.Serve(socket), net.ErrClosed)
+	for name, option := range map[string]netpoll.DatagramOption{
+		"WithMaxDatagrams":     netpoll.WithMaxDatagrams(0),
+		"WithMaxDatagramBytes": netpoll.WithMaxDatagramBytes(-1),
+	} {
+		refused := listenUDP(t, loopbackIP)
+		assert.ErrorContains(t, netpoll.NewDatagramLoop(echoDatagram, option).Serve(refused), name+" needs a positive value")
+		assert.ErrorIs(t, refused.Close(), net.ErrClosed)
+	}
 	assert.NoError(t, loop.Shutdown(testkit.Context(t)))
 }
 

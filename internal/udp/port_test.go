@@ -33,11 +33,24 @@ func (s *fakeSocket) read() error        { return nil }
 func (s *fakeSocket) stopReading()       { s.note("stop") }
 func (s *fakeSocket) send(m sys.Message) { s.note("send " + string(m.Data)); s.last = m }
 func (s *fakeSocket) flush()             { s.note("flush") }
+func (s *fakeSocket) gathers() bool      { return false }
 func (s *fakeSocket) close()             { s.note("close") }
+
+// A fakeWorkers keeps the tasks that it is given, and runs none.
+type fakeWorkers struct {
+	Reactor
+	tasks []worker.Task
+}
+
+func (w *fakeWorkers) Submit(task worker.Task) { w.tasks = append(w.tasks, task) }
+
+const maxActive, maxActiveBytes = 16, 1000
 
 func newPort(handle func(*Request)) (*Port, *fakeSocket) {
 	s := new(fakeSocket)
-	return &Port{service: &Service{Handle: handle, Closed: func() { s.note("Closed") }}, socket: s, local: local}, s
+	service := &Service{Handle: handle, Closed: func() { s.note("Closed") }}
+	service.MaxActive, service.MaxActiveBytes = maxActive, maxActiveBytes
+	return &Port{service: service, reactor: new(fakeWorkers), socket: s, local: local}, s
 }
 
 func echo(r *Request) { _ = r.Reply(r.Data()) }
@@ -76,7 +89,7 @@ func TestRequestHasItsOwnCopyAndItsAddresses(t *testing.T) {
 func TestActiveRequestsAreBounded(t *testing.T) {
 	for name, tc := range map[string]struct{ size, fit int }{
 		"by count": {0, maxActive},
-		"by bytes": {32 << 10, maxActiveBytes / (32 << 10)},
+		"by bytes": {100, maxActiveBytes / 100},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, _ := newPort(func(*Request) {})

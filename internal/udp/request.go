@@ -1,12 +1,14 @@
 package udp
 
 import (
+	"context"
 	"net/netip"
 	"sync"
 
 	"github.com/netpoll/netpoll/internal/block"
 	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/logging"
+	"github.com/netpoll/netpoll/internal/runner"
 	"github.com/netpoll/netpoll/internal/sys"
 )
 
@@ -19,6 +21,10 @@ type Request struct {
 	data        *block.Block
 	port        *Port
 	endsBatch   bool
+
+	// These are set only if the port keeps order, and its lock guards them.
+	sender *sender
+	next   *Request // from the same sender
 }
 
 var requests = sync.Pool{New: func() any { return new(Request) }}
@@ -30,6 +36,12 @@ func newRequest(p *Port, m *sys.Message) *Request {
 		r.To = netip.AddrPortFrom(m.Destination, p.local.Port())
 	}
 	return r
+}
+
+func (r *Request) free() {
+	r.data.Release()
+	*r = Request{}
+	requests.Put(r)
 }
 
 // Data returns the datagram's payload.
@@ -49,24 +61,31 @@ func (r *Request) Reply(p []byte) error {
 	return nil
 }
 
-// A task is a Request as work for a worker.
+// A task is a Request as work for a worker, along with those that come to wait for it.
 type task Request
 
 func (t *task) Run() {
-	r, p := (*Request)(t), t.port
+	for r := (*Request)(t); r != nil; {
+		r = r.serve()
+	}
+}
+
+// serve calls the handler, and returns the request to serve next, if any.
+func (r *Request) serve() (next *Request) {
+	p, returned := r.port, false
 	defer func() {
 		if value := recover(); value != nil {
 			logging.Panic(value, "remote", r.From)
 		}
-		size := r.data.Len
-		r.data.Release()
-		*r = Request{}
-		requests.Put(r)
-		p.finish(size)
+		if next = p.finish(r); next != nil && !returned { // runtime.Goexit may be ending this goroutine
+			p.reactor.Submit(runner.Task(context.Background(), (*task)(next)))
+			next = nil
+		}
 	}()
 	if r.endsBatch {
-		p.queuedBatches.Add(-1)
-		p.socket.flush()
+		p.endBatch()
 	}
 	p.service.Handle(r)
+	returned = true
+	return nil
 }

@@ -17,7 +17,6 @@ import (
 type polledSocket struct {
 	port     *Port
 	conn     *net.UDPConn
-	reactor  Reactor
 	watched  bool          // guarded by the port's lock
 	stopping chan struct{} // closed by stopReading
 
@@ -36,14 +35,14 @@ type outbox interface {
 	Send(fd int) (tried, refused int)
 }
 
-func newSocket(p *Port, conn *net.UDPConn, fd uintptr, wildcard *sys.Wildcard, reactor Reactor) (socket, error) {
+func newSocket(p *Port, conn *net.UDPConn, fd uintptr, wildcard *sys.Wildcard) (socket, error) {
 	duplicate, err := sys.Dup(fd)
 	if err != nil {
 		return nil, os.NewSyscallError("dup", err)
 	}
 	out := new(sys.Outbox)
 	out.Init(duplicate)
-	s := &polledSocket{port: p, conn: conn, reactor: reactor, stopping: make(chan struct{}), fd: duplicate, out: out}
+	s := &polledSocket{port: p, conn: conn, stopping: make(chan struct{}), fd: duplicate, out: out}
 	s.in.Init(wildcard)
 	return s, nil
 }
@@ -51,7 +50,7 @@ func newSocket(p *Port, conn *net.UDPConn, fd uintptr, wildcard *sys.Wildcard, r
 func (s *polledSocket) read() (err error) {
 	s.port.mu.Lock()
 	if !s.port.stopped {
-		err = s.reactor.Watch(s.fd, s.receive)
+		err = s.port.reactor.Watch(s.fd, s.receive)
 		s.watched = err == nil
 	}
 	s.port.mu.Unlock()
@@ -63,7 +62,7 @@ func (s *polledSocket) read() (err error) {
 
 func (s *polledSocket) stopReading() {
 	if s.watched {
-		s.reactor.Unwatch(s.fd)
+		s.port.reactor.Unwatch(s.fd)
 	}
 	close(s.stopping)
 }
@@ -89,10 +88,12 @@ func (s *polledSocket) send(m sys.Message) {
 		s.flushLocked()
 	}
 	// The count is read under the lock, so the flush that follows its fall cannot miss m.
-	if s.out.Add(m); s.port.queuedBatches.Load() == 0 || !sys.SendsBatches {
+	if s.out.Add(m); s.port.queuedBatches.Load() == 0 || !s.gathers() {
 		s.flushLocked()
 	}
 }
+
+func (s *polledSocket) gathers() bool { return sys.SendsBatches }
 
 func (s *polledSocket) flush() {
 	s.outMu.Lock()

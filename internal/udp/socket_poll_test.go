@@ -4,6 +4,7 @@ package udp
 
 import (
 	"errors"
+	"net"
 	"strings"
 	"testing"
 
@@ -69,6 +70,26 @@ func TestNoReplyWaitsForAnotherHandlerToReturn(t *testing.T) {
 	require.EqualValues(t, 2, sentMeanwhile)
 }
 
+func TestRepliesToOneSenderGoTogetherBeforeTheSocketCloses(t *testing.T) {
+	if !sys.SendsBatches {
+		t.Skip("this system sends each reply at once")
+	}
+	p, out := newPolledPort(echo)
+	p.service.Ordered = true
+	p.socket.(*polledSocket).conn = new(net.UDPConn)
+	var sentAtClose []string
+	p.service.Closed = func() { sentAtClose = out.sends }
+	tasks := p.admit(batch("a", "b", "c", "d", "e", "f"), nil)
+	require.NoError(t, p.Close())
+	run(tasks...)
+	flushers := p.reactor.(*fakeWorkers).tasks
+	require.Len(t, flushers, 1)
+	require.Nil(t, sentAtClose)
+	run(flushers...)
+	require.Equal(t, []string{"a", "bcd", "ef"}, sentAtClose)
+	require.Zero(t, p.queuedBatches.Load())
+}
+
 // A fakeReactor answers Watch with watchErr.
 type fakeReactor struct {
 	Reactor
@@ -78,8 +99,8 @@ type fakeReactor struct {
 
 func newFakeReactor(p *Port, watchErr error) *fakeReactor {
 	r := &fakeReactor{watchErr: watchErr, watched: make(chan int, 1), unwatched: make(chan int, 1)}
-	p.socket.(*polledSocket).reactor = r
-	p.active++ // so that Close leaves the socket, which does not exist, alone
+	p.reactor = r
+	p.active.add(0) // so that Close leaves the socket, which does not exist, alone
 	return r
 }
 

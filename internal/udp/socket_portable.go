@@ -19,11 +19,10 @@ type portableSocket struct {
 	port     *Port
 	conn     *net.UDPConn
 	wildcard *sys.Wildcard // nil for a socket that is bound to one address
-	reactor  Reactor
 }
 
-func newSocket(p *Port, conn *net.UDPConn, _ uintptr, wildcard *sys.Wildcard, reactor Reactor) (socket, error) {
-	return &portableSocket{p, conn, wildcard, reactor}, conn.SetReadDeadline(time.Time{})
+func newSocket(p *Port, conn *net.UDPConn, _ uintptr, wildcard *sys.Wildcard) (socket, error) {
+	return &portableSocket{p, conn, wildcard}, conn.SetReadDeadline(time.Time{})
 }
 
 func (s *portableSocket) read() error {
@@ -36,7 +35,9 @@ func (s *portableSocket) read() error {
 		switch {
 		case err == nil:
 			tasks = s.port.admit([]sys.Message{m}, tasks[:0])
-			s.reactor.Submit(tasks...)
+			for _, task := range tasks {
+				s.port.reactor.Submit(task)
+			}
 		case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed):
 			return nil
 		case !errors.Is(err, wsaNetReset) && !errors.Is(err, wsaConnReset):
@@ -78,5 +79,6 @@ func (s *portableSocket) send(m sys.Message) {
 	s.port.service.countReplies(1, refused)
 }
 
-func (s *portableSocket) flush() {}
-func (s *portableSocket) close() { _ = s.conn.Close() }
+func (s *portableSocket) gathers() bool { return false }
+func (s *portableSocket) flush()        {}
+func (s *portableSocket) close()        { _ = s.conn.Close() }
