@@ -330,6 +330,21 @@ func (c *connection) SetOnRequest(on OnRequest) error {
 	return nil
 }
 
+// RemoveOnRequest takes away c's handler, for a program that goes on to read c
+// from a goroutine of its own. A call that has begun runs to its end.
+func RemoveOnRequest(c Connection) error {
+	core := coreOf(c)
+	if core == nil {
+		return Exception(ErrUnsupported, "RemoveOnRequest on this connection")
+	}
+	core.changeCallbacks(func(own *callbacks) {
+		own.onRequest = nil
+		own.replacements++
+		core.setNeed(0)
+	})
+	return nil
+}
+
 // SetOnConnect replaces the OnConnect callback. It has an effect only during OnPrepare.
 func (c *connection) SetOnConnect(on OnConnect) error {
 	if on != nil {
