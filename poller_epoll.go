@@ -92,7 +92,7 @@ func (p *poller) poll(limit time.Duration) ([]event, error) {
 		if err != nil {
 			return nil, err
 		}
-	case limit > 0 && !p.awaitReadable(limit):
+	case limit > 0 && !sys.Readable(p.epoll, limit): // epoll_wait would count in milliseconds
 		return nil, nil
 	default:
 		p.fetch()
@@ -104,18 +104,9 @@ func (p *poller) poll(limit time.Duration) ([]event, error) {
 }
 
 func (p *poller) rouse() {
-	if p.awaitReadable(0) {
+	if sys.Readable(p.epoll, 0) {
 		_ = p.file.SetReadDeadline(time.Unix(1, 0)) // fails only once the file is closed
 	}
-}
-
-// awaitReadable uses ppoll, as epoll_wait counts in milliseconds. The call is raw, which
-// keeps the P. It cannot hold up a collection, whose preemption signal interrupts it.
-func (p *poller) awaitReadable(limit time.Duration) bool {
-	timeout := unix.NsecToTimespec(int64(limit))
-	watched := unix.PollFd{Fd: int32(p.epoll), Events: unix.POLLIN}
-	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
-	return n != 0
 }
 
 func (p *poller) fetch() {

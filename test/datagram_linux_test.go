@@ -30,7 +30,7 @@ func TestUDPErrorQueueIsEmptied(t *testing.T) {
 	deaf := dialUDP(t, loopbackIP, listenUDP(t, loopbackIP)) // it refuses all but its peer, and keeps its port from others
 	setUDPOption(t, socket, unix.IPPROTO_IP, unix.IP_RECVERR)
 	ready := func() (ready bool) {
-		testkit.OnSocket(t, socket, func(fd int) { ready = sys.Readable(fd) })
+		testkit.OnSocket(t, socket, func(fd int) { ready = sys.Readable(fd, 0) })
 		return ready
 	}
 	_, err := socket.WriteTo([]byte("refused"), deaf.LocalAddr())

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/worker"
 )
 
@@ -29,7 +30,7 @@ func TestTurnFollowsTheAbsenceBeforeIt(t *testing.T) {
 	} {
 		reactors.Store(tc.reactors)
 		var turns Turns
-		turns.beginAt(moment{}, moment{tc.away, tc.byReactors})
+		turns.beginAt(moment{}, moment{clock.Instant(tc.away), tc.byReactors})
 		assert.Equal(t, tc.want, turns.left, name)
 	}
 }
@@ -48,6 +49,7 @@ func TestSpinningNeedsALoneConnectionAndBacksOff(t *testing.T) {
 			if s.poll(&p, lone); p.polls > 0 {
 				n++
 			}
+			assert.False(t, s.spun, "a spinner that finds nothing, or has backed off, earns no longer turn")
 		}
 		return n
 	}

@@ -1,6 +1,10 @@
 package sched
 
-import "time"
+import (
+	"time"
+
+	"github.com/netpoll/netpoll/internal/clock"
+)
 
 const (
 	// spinTime is about what it costs a thread to sleep and be woken.
@@ -15,26 +19,27 @@ const (
 // A spin that finds nothing may itself be the cause, by keeping the peer or another
 // goroutine off the core. So each one doubles the proof that the next needs.
 type spinner struct {
-	streak int // quick exchanges in a row
-	doubt  int // how many more than leastProof are needed
+	streak int  // quick exchanges in a row
+	doubt  int  // how many more than leastProof are needed
+	spun   bool // the latest wait for events was a spin that found some
 }
 
 // poll spins if the traffic calls for it, and reports whether events came.
 func (s *spinner) poll(p Poller, lone bool) bool {
-	if !lone {
+	if s.spun = false; !lone {
 		s.streak = 0
 		return false
 	}
 	if s.streak = min(s.streak+1, mostProof); s.streak < leastProof+s.doubt {
 		return false
 	}
-	start := now()
-	for spun := time.Duration(0); spun < spinTime; spun = now() - start {
+	start := clock.Now()
+	for spent := time.Duration(0); spent < spinTime; spent = clock.Now().Sub(start) {
 		if p.Poll(0) {
-			s.doubt = s.doubt * 3 / 4
+			s.spun, s.doubt = true, s.doubt*3/4
 			return true
 		}
-		if spun > spinTime/2 { // the peer is late, and may be waiting for this very core
+		if spent > spinTime/2 { // the peer is late, and may be waiting for this very core
 			yieldCore()
 		}
 	}
@@ -44,7 +49,7 @@ func (s *spinner) poll(p Poller, lone bool) bool {
 
 // slept takes the length of a sleep, which includes the time to wake.
 func (s *spinner) slept(d time.Duration) {
-	if d > 2*spinTime {
+	if s.spun = false; d > 2*spinTime {
 		s.streak = 0
 	}
 }

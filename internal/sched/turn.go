@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"github.com/netpoll/netpoll/internal/clock"
 )
 
 const (
@@ -46,8 +48,8 @@ type Turns struct {
 
 	rouseAfter atomic.Int64 // when WorkerIdle may next look for events; zero unless asleep
 
-	resumed    time.Duration // when the P last came back
-	clock      time.Duration // when the turn was last charged
+	resumed    clock.Instant // when the P last came back
+	charged    clock.Instant // when the turn was last charged
 	left       time.Duration // of this turn
 	sliceUsed  time.Duration // since the runtime last began a time slice for us
 	unreported time.Duration // used, and not yet added to reactorTime
@@ -66,10 +68,6 @@ func NewTurns(poller Poller) (*Turns, error) {
 	reactors.Add(1)
 	return &Turns{poller: poller, bell: bell, fewCores: runtime.GOMAXPROCS(0) > runtime.NumCPU()}, nil
 }
-
-var epoch = time.Now()
-
-func now() time.Duration { return time.Since(epoch) }
 
 // Contended reports whether other goroutines are taking the P for milliseconds at a time.
 func (t *Turns) Contended() bool { return t.contended }
@@ -98,14 +96,14 @@ func (t *Turns) waitWithP(lone bool) bool {
 
 func (t *Turns) sleep() (found bool) {
 	from := thisMoment()
-	t.rouseAfter.Store(int64(from.at + rouseInterval))
+	t.rouseAfter.Store(int64(from.at.Add(rouseInterval)))
 	found = t.poller.Poll(Sleep)
 	t.rouseAfter.Store(0)
 	keepPreemptive()
 	if t.contended = t.begin(from) && t.contended; !t.contended {
 		t.left = min(t.left, timeSlice) // the absence may have been for lack of traffic alone
 	}
-	t.spin.slept(t.clock - from.at)
+	t.spin.slept(t.charged.Sub(from.at))
 	return found
 }
 
@@ -118,24 +116,25 @@ func (t *Turns) WorkerIdle() {
 	if after == 0 {
 		return
 	}
-	if at := now(); at >= time.Duration(after) && t.rouseAfter.CompareAndSwap(after, int64(at+rouseInterval)) {
+	if at := clock.Now(); at >= clock.Instant(after) && t.rouseAfter.CompareAndSwap(after, int64(at.Add(rouseInterval))) {
 		t.poller.Rouse()
 	}
 }
 
 // EndRound charges a round of events to the turn, and yields if that is over.
 func (t *Turns) EndRound() {
-	end := now()
-	if end-t.clock > timeSlice && t.contended {
+	end := clock.Now()
+	if end.Sub(t.charged) > timeSlice && t.contended {
 		t.displaced()
+		t.resumed = clock.Now()
 	}
-	used := min(end-t.clock, timeSlice) // a longer round was preempted, and the rest of its time was another's
-	t.clock, t.sliceUsed = end, t.sliceUsed+used
+	used := min(end.Sub(t.charged), timeSlice) // a longer round was preempted, and the rest of its time was another's
+	t.charged, t.sliceUsed = end, t.sliceUsed+used
 	if t.unreported += used; t.unreported >= shortestTurn {
 		reactorTime.Add(int64(t.unreported))
 		t.unreported = 0
 	}
-	if t.spin.streak >= leastProof && !t.contended {
+	if t.spin.spun && !t.contended {
 		used /= spinningDiscount
 	}
 	t.left -= used
@@ -154,18 +153,17 @@ func (t *Turns) EndRound() {
 func (t *Turns) requeue() {
 	from := thisMoment()
 	Requeue()
-	if t.sliceUsed = 0; now()-from.at >= longAbsence {
+	if t.sliceUsed = 0; clock.Now().Sub(from.at) >= longAbsence {
 		t.displaced()
 		t.contended = t.begin(from)
 	}
 }
 
-// displaced notes that the runtime took the P in mid-turn, and has just given it back.
+// displaced is called when the runtime took the P in mid-turn, and has just given it back.
 func (t *Turns) displaced() {
-	if t.clock-t.resumed < longAbsence { // we had hardly used it
+	if t.charged.Sub(t.resumed) < longAbsence { // we had hardly used it
 		padGlobalQueue()
 	}
-	t.resumed = now()
 }
 
 func (t *Turns) yield(how func()) {
@@ -175,16 +173,19 @@ func (t *Turns) yield(how func()) {
 }
 
 // A moment is the time, and the reading of reactorTime then.
-type moment struct{ at, reactorTime time.Duration }
+type moment struct {
+	at          clock.Instant
+	reactorTime time.Duration
+}
 
-func thisMoment() moment { return moment{now(), time.Duration(reactorTime.Load())} }
+func thisMoment() moment { return moment{clock.Now(), time.Duration(reactorTime.Load())} }
 
 // begin starts a turn after an absence, and reports whether that was a long one.
 func (t *Turns) begin(from moment) (long bool) { return t.beginAt(from, thisMoment()) }
 
 func (t *Turns) beginAt(from, to moment) (long bool) {
-	t.clock, t.resumed, t.left, t.sliceUsed = to.at, to.at, shortestTurn, 0
-	away := to.at - from.at
+	t.charged, t.resumed, t.left, t.sliceUsed = to.at, to.at, shortestTurn, 0
+	away := to.at.Sub(from.at)
 	if away > shortestTurn {
 		procs := int64(runtime.GOMAXPROCS(0))
 		away -= (to.reactorTime - from.reactorTime) / time.Duration(procs)

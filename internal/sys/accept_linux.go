@@ -14,7 +14,7 @@ func accept(listener int) (int, Addr, error) {
 		peer unix.RawSockaddrInet6 // the kernel cuts a longer address short
 		size = uint32(unix.SizeofSockaddrInet6)
 	)
-	if !Readable(listener) { // an accept that finds nothing still builds a socket and destroys it
+	if !Readable(listener, 0) { // an accept that finds nothing still builds a socket and destroys it
 		return 0, Addr{}, unix.EAGAIN
 	}
 	_ = SetNonblock(uintptr(listener)) // the accept reports a bad descriptor

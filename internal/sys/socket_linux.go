@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -76,11 +77,13 @@ func SendAll(fd int, bufs [][]byte, cork, mayFault bool) (int, error) {
 	return result(n, errno)
 }
 
-// Readable reports whether a read of fd would return at once, or might.
-func Readable(fd int) bool {
-	var noWait unix.Timespec
+// Readable waits up to limit until a read of fd would return at once, or might, and
+// reports whether it would. The call is raw, which keeps the P. It cannot hold up a
+// collection, whose preemption signal interrupts it.
+func Readable(fd int, limit time.Duration) bool {
+	timeout := unix.NsecToTimespec(int64(limit))
 	watched := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
-	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 	return n != 0
 }
 
