@@ -72,9 +72,11 @@ func Configure(config Config) (err error) {
 	return SetLoadBalance(config.LoadBalance)
 }
 
-// Initialize starts the pollers now rather than at first use.
+// Initialize starts the pollers now rather than at their next use, and keeps them
+// until that use. As always, they stop soon after the last connection and listener
+// have closed, and start again by themselves. No program has to call it.
 func Initialize() {
-	if _, err := pollers.start(); err != nil {
+	if err := pollers.startAhead(); err != nil {
 		logging.Logger().Error("netpoll: cannot start pollers", "error", err)
 	}
 }

@@ -158,6 +158,8 @@ func (l *listenFD) tryAccept(fd uintptr) {
 }
 
 func (l *listenFD) acceptByOrigin(r *reactor, opts *settings) (*connection, error) {
+	pollers.hold() // nothing else may, and restarting them could fail for want of descriptors
+	defer pollers.release()
 	conn, err := l.origin.next(opts.loop)
 	if err != nil {
 		return nil, err

@@ -13,11 +13,13 @@ import (
 
 // The portable backend has no poller: every connection is a stream.
 
-type poller struct{}
+type polling struct{}
 
-func (*poller) watch(int, token, readiness, readiness) error { return errors.ErrUnsupported }
+func (*polling) watch(int, token, readiness, readiness) error { return errors.ErrUnsupported }
+func (*polling) start() error                                 { return nil }
+func (*polling) stop() error                                  { return nil }
 
-func newReactor() (*reactor, error) { return &reactor{poller: new(poller)}, nil }
+func newReactor() *reactor { return new(reactor) }
 
 func ownSource(origin net.Listener) (source, error) { return borrowedSource(origin), nil }
 func borrowedSource(origin net.Listener) source     { return &streamSource{ln: origin, plain: true} }

@@ -43,7 +43,7 @@ type batch struct {
 // A reactor is one shard of the library: a poller, the sockets it watches, and
 // the workers that serve them. No lock on a request's path is shared between reactors.
 type reactor struct {
-	poller  *poller // nil on the portable backend
+	poller  polling
 	workers worker.Pool
 	alarms  clock.Alarms[*owner]
 	corked  cork.Timer
@@ -55,7 +55,8 @@ type reactor struct {
 	closed   [closeKinds]atomic.Int64
 
 	mu          sync.Mutex
-	generation  uint32                   // of the latest token
+	watchers    int                      // while there are any, the reactor holds the pollers
+	generation  uint32                   // of the latest token, and never zero
 	connections paged.Array[*connection] // by slot
 	free        []uint32                 // slots
 	others      map[token]watcher        // listeners and UDP sockets, which are few
@@ -68,7 +69,10 @@ const noSlot = math.MaxUint32
 func (r *reactor) add(w watcher, t *token) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.generation++
+	if r.watchers++; r.watchers == 1 {
+		pollers.hold()
+	}
+	r.generation = max(r.generation+1, 1)
 	c, ok := w.(*connection)
 	if !ok {
 		if *t = (token{noSlot, r.generation}); r.others == nil {
@@ -87,9 +91,13 @@ func (r *reactor) add(w watcher, t *token) {
 	*r.connections.At(int(t.slot)) = c
 }
 
+// remove undoes add. The poller must no longer be watching for t.
 func (r *reactor) remove(t token) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.watchers--; r.watchers == 0 {
+		pollers.release()
+	}
 	if t.slot == noSlot {
 		delete(r.others, t)
 		return

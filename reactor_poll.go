@@ -4,6 +4,8 @@ package netpoll
 
 import (
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/netpoll/netpoll/internal/buffer"
@@ -23,6 +25,7 @@ var _ interface {
 	// is valid until the next call.
 	poll(limit time.Duration) ([]event, error)
 	// rouse ends a sleeping poll at once if events are ready, from any goroutine.
+	// It may race with close, and then changes nothing.
 	rouse()
 	close() error
 } = (*poller)(nil)
@@ -39,23 +42,75 @@ const (
 	bytesPerRound  = 256 << 10
 )
 
-func newReactor() (*reactor, error) {
-	p, err := newPoller()
-	if err != nil {
-		return nil, err
-	}
-	loop := &pollLoop{reactor: &reactor{poller: p}}
-	if loop.turns, err = sched.NewTurns(loop); err != nil {
-		return nil, errors.Join(err, p.close())
-	}
-	loop.workers.OnIdle = loop.turns.WorkerIdle
-	go loop.run()
-	return loop.reactor, nil
+func newReactor() *reactor {
+	r := new(reactor)
+	r.poller.reactor, r.workers.OnIdle = r, r.poller.workerIdle
+	return r
 }
 
-// A pollLoop is the state of a reactor's one polling goroutine.
+// A polling is a reactor's poller together with its goroutine, which exist only while they are needed.
+type polling struct {
+	reactor *reactor
+	mu      sync.Mutex               // held to start and to stop
+	loop    atomic.Pointer[pollLoop] // nil while stopped
+}
+
+// watch is the poller's, for a watcher that has been added to the reactor.
+func (p *polling) watch(fd int, t token, was, want readiness) error {
+	if p.loop.Load() == nil { // it stopped after the reactor was picked
+		if err := p.start(); err != nil {
+			return err
+		}
+	}
+	return p.loop.Load().poller.watch(fd, t, was, want)
+}
+
+// start does nothing if the poller is running.
+func (p *polling) start() (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.loop.Load() != nil {
+		return nil
+	}
+	l := &pollLoop{reactor: p.reactor}
+	if l.poller, err = newPoller(); err != nil {
+		return err
+	}
+	if l.turns, err = sched.NewTurns(l); err != nil {
+		return errors.Join(err, l.poller.close())
+	}
+	p.loop.Store(l)
+	go l.run()
+	return nil
+}
+
+// stopToken is in the event that ends a pollLoop. No watcher has it.
+var stopToken = token{slot: noSlot}
+
+// stop is for a reactor that has no watchers. It does not wait, and if it fails the poller goes on.
+func (p *polling) stop() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l := p.loop.Load(); l != nil {
+		// An event ends a sleep on every backend, and this one needs no descriptor of its own.
+		if err := l.poller.watch(l.turns.AlwaysWritable(), stopToken, 0, writable); err != nil {
+			return err
+		}
+		p.loop.Store(nil)
+	}
+	return nil
+}
+
+func (p *polling) workerIdle() {
+	if l := p.loop.Load(); l != nil {
+		l.turns.WorkerIdle()
+	}
+}
+
+// A pollLoop is the state of a reactor's polling goroutine, which closes poller and turns as it ends.
 type pollLoop struct {
-	*reactor
+	reactor  *reactor
+	poller   *poller
 	turns    *sched.Turns
 	events   []event
 	watchers [eventsPerRound]watcher // the owner of each event, or nil if it is stale
@@ -64,13 +119,15 @@ type pollLoop struct {
 
 func (l *pollLoop) run() {
 	var previous token
-	for lone := false; ; {
+	for lone := false; previous != stopToken; {
 		l.turns.AwaitEvents(lone)
 		l.findWatchers()
 		received := l.deliver()
 		lone = len(l.events) == 1 && l.events[0].token == previous && received > 0 && received <= buffer.SmallRead
 		previous = l.events[0].token
 	}
+	_ = l.poller.close() // the descriptor is free afterwards, whatever the kernel answers
+	l.turns.Close()
 }
 
 // Poll implements [sched.Poller].
@@ -87,10 +144,10 @@ func (l *pollLoop) Poll(limit time.Duration) bool {
 func (l *pollLoop) Rouse() { l.poller.rouse() }
 
 func (l *pollLoop) findWatchers() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.reactor.mu.Lock()
+	defer l.reactor.mu.Unlock()
 	for i, e := range l.events {
-		l.watchers[i] = l.find(e.token)
+		l.watchers[i] = l.reactor.find(e.token)
 	}
 }
 
@@ -117,7 +174,7 @@ func (l *pollLoop) deliver() (received int) {
 		oneAtATime := l.round.Woke() && l.turns.Contended()
 		if oneAtATime || i == len(l.events)-1 || l.round.bytes >= bytesPerRound {
 			received, l.round.bytes = received+l.round.bytes, 0
-			l.round.Start(&l.workers)
+			l.round.Start(&l.reactor.workers)
 			l.turns.EndRound()
 		}
 	}

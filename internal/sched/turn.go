@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/sys"
 )
 
 const (
@@ -39,7 +40,7 @@ type Poller interface {
 	Rouse()
 }
 
-// Turns paces one poller. Except for WorkerIdle, only that poller's goroutine may use it.
+// Turns paces one poller. Except for WorkerIdle and AlwaysWritable, only that poller's goroutine may use it.
 type Turns struct {
 	poller   Poller
 	bell     *bell
@@ -56,7 +57,7 @@ type Turns struct {
 	contended  bool          // the last yield was a long absence
 }
 
-// The number of reactors in the process, and the time that all their turns have taken.
+// The number of reactors that are polling, and the time that all their turns have taken.
 var reactors, reactorTime atomic.Int64
 
 // NewTurns returns the pacing for poller.
@@ -68,6 +69,15 @@ func NewTurns(poller Poller) (*Turns, error) {
 	reactors.Add(1)
 	return &Turns{poller: poller, bell: bell, fewCores: runtime.GOMAXPROCS(0) > runtime.NumCPU()}, nil
 }
+
+// Close releases what t holds.
+func (t *Turns) Close() {
+	reactors.Add(-1)
+	_, _ = t.bell.in.Close(), t.bell.out.Close() // a pipe has nothing to report
+}
+
+// AlwaysWritable returns a descriptor that is writable until Close, and must not be written to.
+func (t *Turns) AlwaysWritable() int { return sys.DescriptorOf(t.bell.out) }
 
 // Contended reports whether other goroutines are taking the P for milliseconds at a time.
 func (t *Turns) Contended() bool { return t.contended }

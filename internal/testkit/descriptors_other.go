@@ -3,4 +3,4 @@
 package testkit
 
 // descriptors finds none: a handle count would include the runtime's threads and events.
-func descriptors() []string { return nil }
+func descriptors(bool) []string { return nil }

@@ -9,8 +9,9 @@ import (
 )
 
 // descriptors probes numbers, as not every system lists them. It leaves out
-// pipes, which package net pools for splice and frees by finalizer.
-func descriptors() (open []string) {
+// pipes, which package net pools for splice and frees by finalizer, and it leaves
+// out the pollers' descriptors, which come and go, unless asked for them.
+func descriptors(pollers bool) (open []string) {
 	const widestGap = 1024
 	for fd, last := 0, 0; fd < last+widestGap; fd++ {
 		var st unix.Stat_t
@@ -18,7 +19,8 @@ func descriptors() (open []string) {
 			continue
 		}
 		last = fd
-		if kind := st.Mode & unix.S_IFMT; kind != unix.S_IFIFO {
+		// An epoll instance has no type, and a kqueue passes for a pipe.
+		if kind := st.Mode & unix.S_IFMT; kind != unix.S_IFIFO && (kind != 0 || pollers) {
 			open = append(open, fmt.Sprintf("descriptor %d (type %#o, inode %d)", fd, kind, st.Ino))
 		}
 	}

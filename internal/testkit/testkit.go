@@ -16,8 +16,7 @@ import (
 var Edge = os.Getenv("NETPOLL_TEST_EDGE") == "1"
 
 // Main is the body of a TestMain. It fails the run if the tests, taken
-// together, leak. In a child process it leaves the pollers unstarted, so that a
-// test can observe or configure their start.
+// together, leave anything behind, be it only a poller or an idle worker.
 func Main(m *testing.M) {
 	config := netpoll.Config{EdgeTriggered: Edge, Logger: slog.New(slog.NewTextHandler(&sink, nil))}
 	if err := netpoll.Configure(config); err != nil {
@@ -29,7 +28,8 @@ func Main(m *testing.M) {
 	before := baseline()
 	code := m.Run()
 	if code == 0 {
-		if leaks := before.settle(); leaks != "" {
+		undoInitialize()
+		if leaks := before.settle(true); leaks != "" {
 			fmt.Fprintf(os.Stderr, "FAIL: the suite leaked:\n%s\n", leaks)
 			code = 1
 		}

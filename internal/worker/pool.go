@@ -10,8 +10,9 @@ import (
 // A Task is a piece of work. Run may block for ever, and must not panic.
 type Task interface{ Run() }
 
-// idleLife is how long a worker must go unused before it exits.
-const idleLife = time.Second
+// idleLife is how long a worker must go unused before it exits, which it does
+// within twice that. A goroutine is cheap to start, and goleak waits only 400 ms.
+const idleLife = 100 * time.Millisecond
 
 // A Pool runs tasks in the order given. The zero Pool is ready, and holds no goroutine.
 //
