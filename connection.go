@@ -348,7 +348,7 @@ func RemoveOnRequest(c Connection) error {
 // SetOnConnect replaces the OnConnect callback. It has an effect only during OnPrepare.
 func (c *connection) SetOnConnect(on OnConnect) error {
 	if on != nil {
-		c.changeCallbacks(func(own *callbacks) { own.onConnect = on })
+		c.changeCallbacks(func(own *callbacks) { own.ownRare().onConnect = on })
 	}
 	return nil
 }

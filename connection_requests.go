@@ -27,6 +27,7 @@ type requests struct {
 type frame struct {
 	start, end int64 // positions in the stream; end is stale until the framer can tell
 	scanned    int
+	version    int           // the callbacks' count of replacements when it was measured
 	deadline   clock.Instant // zero unless the frame is incomplete; then Never, if it has no time limit
 	err        error         // closes the connection, once the replies to earlier frames are out
 }
@@ -82,7 +83,7 @@ func (c *connection) hasRequest() bool {
 }
 
 // maxHandovers bounds how often one run offers the same bytes to a newly set
-// handler, so that a handler that only sets itself again cannot spin.
+// handler or Framer, so that a handler that only sets itself again cannot spin.
 const maxHandovers = 8
 
 // serveRequests calls the handler for as long as it makes progress. It returns
@@ -100,8 +101,8 @@ func (c *connection) serveRequests() (need int64, callbacks *callbacks) {
 		if s&draining != 0 && !c.admitWhileDraining() {
 			return 0, callbacks
 		}
-		if c.settings.framer != nil {
-			if need = c.findFrame(); need > 0 {
+		if callbacks.framer != nil {
+			if need = c.findFrame(callbacks); need > 0 {
 				return need, callbacks
 			}
 		}
@@ -137,13 +138,20 @@ func (c *connection) pastDrainEnd() bool {
 
 // findFrame returns zero if a whole frame is buffered, and otherwise the
 // position that the input must reach before it is worth asking again.
-func (c *connection) findFrame() (need int64) {
+func (c *connection) findFrame(callbacks *callbacks) (need int64) {
 	f, start := &c.requests.frame, c.in.ReadPos()
+	if f.version != callbacks.replacements && f.start == start { // the Framer may have changed
+		*f = frame{start: start, version: callbacks.replacements, deadline: f.deadline}
+	}
 	if f.end <= start {
 		if f.start != start {
-			*f = frame{start: start}
+			*f = frame{start: start, version: callbacks.replacements}
 		}
-		if f.err = c.measureFrame(f); f.err != nil {
+		if _, removed := callbacks.framer.(noFramer); removed {
+			f.deadline = 0
+			return 0
+		}
+		if f.err = c.measureFrame(f, callbacks.framer); f.err != nil {
 			return never
 		}
 	}
@@ -173,10 +181,10 @@ func (c *connection) findFrame() (need int64) {
 	return need
 }
 
-func (c *connection) measureFrame(f *frame) error {
+func (c *connection) measureFrame(f *frame, framer Framer) error {
 	for f.scanned < len(c.in.Window()) || c.in.LookFurther() {
 		data := c.in.Window()
-		size, err := c.settings.framer.FrameSize(data, f.scanned)
+		size, err := framer.FrameSize(data, f.scanned)
 		switch {
 		case err != nil && errors.Is(err, ErrMessageTooLarge):
 			return err

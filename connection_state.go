@@ -204,7 +204,7 @@ func (c *connection) advanceOpen() (todo work) {
 	switch {
 	case s&serving != 0:
 	case s&connecting != 0 || (callbacks.onRequest != nil && c.hasRequest()):
-		if c.settings.framer != nil {
+		if callbacks.framer != nil {
 			c.keepRequests() // now, which spares the handler the lock
 		}
 		c.state.set(serving)

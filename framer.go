@@ -23,14 +23,57 @@ type Framer interface {
 //
 // A frame that is too large, too slow or invalid closes the connection, after
 // the frames before it are served: see [CloseCause].
-func WithFramer(f Framer) Option { return Option{func(s *settings) { s.framer = f }} }
+func WithFramer(f Framer) Option {
+	return Option{func(s *settings) { s.callbacks.ownRare().framer = f }}
+}
+
+// SetFramer changes c's [Framer] from the next frame on, and nil removes it. It may be
+// called from anywhere. In OnRequest, [FrameSize] goes on describing the current frame.
+//
+// The next frame is the first of which nothing has been consumed, so a handler may
+// look at the input, set a Framer and return. If that frame has begun to arrive, its
+// time limit is not extended.
+func SetFramer(c Connection, f Framer) error {
+	core := coreOf(c)
+	if core == nil {
+		return Exception(ErrUnsupported, "SetFramer on this connection")
+	}
+	if err := validateFramer(f); err != nil {
+		return err
+	}
+	if core.state.has(closed) {
+		return core.lockedClosedError("when set framer")
+	}
+	if f == nil {
+		f = noFramer{}
+	}
+	core.changeCallbacks(func(own *callbacks) {
+		own.ownRare().framer = f
+		own.replacements++
+		core.keepRequests().need = 0 // a running handler needs them attached from now on
+	})
+	return nil
+}
+
+// noFramer takes the place of a Framer that was removed, whose last frame may be partly unread.
+type noFramer struct{}
+
+func (noFramer) FrameSize([]byte, int) (int, error) { return 0, nil }
+
+// validateFramer checks the fields of this package's Framers.
+func validateFramer(f Framer) error {
+	if f, ok := f.(interface{ validate() error }); ok {
+		return f.validate()
+	}
+	return nil
+}
 
 // FrameSize returns, inside OnRequest, how much of the current frame is unread:
 // at first its whole size, header included. Without a [Framer] it returns zero.
 // It must not be called from anywhere else.
 func FrameSize(c Connection) int {
 	core := coreOf(c)
-	if core == nil || core.settings.framer == nil || !core.state.has(serving) {
+	if core == nil || core.callbacks().framer == nil || !core.state.has(serving) {
 		return 0
 	}
 	return int(max(core.peekRequests().frame.end-core.in.ReadPos(), 0))

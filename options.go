@@ -47,10 +47,23 @@ type Option struct{ apply func(*settings) }
 
 // callbacks are the options that a connection can change for itself.
 type callbacks struct {
-	onConnect    OnConnect
 	onRequest    OnRequest
 	onDisconnect OnDisconnect
-	replacements int // how often onRequest has been replaced
+	replacements int // how often onRequest or the framer has been replaced
+	*rareCallbacks
+}
+
+// rareCallbacks are those that few connections change. The rest share them, which keeps their copies small.
+type rareCallbacks struct {
+	onConnect OnConnect
+	framer    Framer
+}
+
+// ownRare returns the rare callbacks for writing.
+func (c *callbacks) ownRare() *rareCallbacks {
+	own := *c.rareCallbacks
+	c.rareCallbacks = &own
+	return &own
 }
 
 // onlyOnConnect reports whether the connection closes by itself at the end of its
@@ -64,7 +77,6 @@ type settings struct {
 	adoption  *adoption  // nil, except while Adopt reads its options
 	callbacks callbacks  // those that a connection starts with
 	onPrepare OnPrepare
-	framer    Framer
 
 	// handshake is a function so that programs without TLS do not link it.
 	handshake        func(context.Context, *connection) error
@@ -83,6 +95,7 @@ type settings struct {
 }
 
 var defaultSettings = settings{
+	callbacks:        callbacks{rareCallbacks: new(rareCallbacks)},
 	handshakeTimeout: defaultHandshakeTimeout,
 	readLimit:        defaultReadLimit,
 	maxMessage:       defaultMaxMessage,
@@ -109,11 +122,7 @@ func (s *settings) with(list []Option) *settings {
 }
 
 func (s *settings) validate() error {
-	var err error
-	if framer, ok := s.framer.(interface{ validate() error }); ok {
-		err = framer.validate()
-	}
-	return errors.Join(err,
+	return errors.Join(validateFramer(s.callbacks.framer),
 		positive("WithReadBufferLimit", int64(s.readLimit)),
 		positive("WithMaxMessageSize", int64(s.maxMessage)),
 		positive("WithHandshakeTimeout", int64(s.handshakeTimeout)))
@@ -133,7 +142,7 @@ func WithOnPrepare(onPrepare OnPrepare) Option {
 
 // WithOnConnect sets the [OnConnect] callback.
 func WithOnConnect(onConnect OnConnect) Option {
-	return Option{func(s *settings) { s.callbacks.onConnect = onConnect }}
+	return Option{func(s *settings) { s.callbacks.ownRare().onConnect = onConnect }}
 }
 
 // WithOnRequest sets the [OnRequest] handler, for [Dial] and [Adopt]. It replaces the
