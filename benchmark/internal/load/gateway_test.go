@@ -70,9 +70,6 @@ func TestEveryDeliveryIsCheckedAndCounted(t *testing.T) {
 		require.Equal(t, 3*2, result.Requests)
 	}
 
-	l, err := Connect(serveRoom(t, work.Spec{Protocol: work.Room, Conns: 3, Size: 100}, func(m []byte) { m[99] ^= 1 }))
-	require.NoError(t, err)
-	defer l.Close()
-	_, err = l.Run(1)
+	_, err := Connect(serveRoom(t, work.Spec{Protocol: work.Room, Conns: 3, Size: 100}, func(m []byte) { m[99] ^= 1 }))
 	require.ErrorIs(t, err, work.ErrCorrupt)
 }

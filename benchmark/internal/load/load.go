@@ -99,8 +99,7 @@ func (l *Epoll) open() error {
 		}
 	}
 	if l.spec.Protocol == work.Room {
-		l.exchanges, l.date = bursts(l.spec), 0
-		time.Sleep(joining)
+		return l.settleRoom()
 	}
 	if l.spec.HalfFrame {
 		for _, c := range l.conns[:l.spec.Idle] {
@@ -210,7 +209,7 @@ func (l *Epoll) drain() error {
 
 // poll serves one batch of events, and calls answered for each connection whose reply is complete.
 func (l *Epoll) poll(milliseconds int, answered func(c *conn, now time.Duration) error) error {
-	for _, event := range rawsock.Wait(l.epoll, l.events, milliseconds) {
+	for _, event := range l.wait(milliseconds) {
 		c := &l.conns[event.Fd]
 		if event.Events&unix.EPOLLOUT != 0 {
 			if err := l.send(c); err != nil {
@@ -239,6 +238,19 @@ func (l *Epoll) poll(milliseconds int, answered func(c *conn, now time.Duration)
 		}
 	}
 	return nil
+}
+
+// wait returns the next events. A room's members nap rather than wait in the kernel, which would
+// charge the server for waking this thread after each delivery, as no network does.
+func (l *Epoll) wait(milliseconds int) []unix.EpollEvent {
+	if l.spec.Protocol != work.Room {
+		return rawsock.Wait(l.epoll, l.events, milliseconds)
+	}
+	ready := rawsock.Wait(l.epoll, l.events, 0)
+	if len(ready) == 0 {
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil) // a signal may cut it short
+	}
+	return ready
 }
 
 func (l *Epoll) beginAll(conns []conn) error {

@@ -32,20 +32,40 @@ func bursts(spec work.Spec) []exchange {
 	return all
 }
 
-// broadcast has the first member say a burst, and the next one when all have heard it.
-func (l *Epoll) broadcast(_, end time.Duration) error {
-	for {
-		burst, now := l.nextExchange(), l.now()
-		for i := range l.conns {
-			l.expect(&l.conns[i], burst.reply, now)
-		}
-		speaker := &l.conns[0]
-		speaker.unsent = burst.request
-		if err := l.send(speaker); err != nil {
-			return err
-		}
-		if err := l.drain(); err != nil || l.now() >= end {
+// settleRoom follows the handshakes. Linux acknowledges a connection's first 16 segments at once,
+// and over loopback the sender pays for that, so a busy room gets that many messages out of the way.
+func (l *Epoll) settleRoom() error {
+	const quickAcks = 16
+	l.exchanges, l.date = bursts(l.spec), 0
+	time.Sleep(joining)
+	single := bursts(work.Spec{Size: l.spec.Size})[0]
+	for i := 0; i < quickAcks && l.spec.Conns > 0; i++ {
+		if err := l.say(single); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// broadcast says at least one burst.
+func (l *Epoll) broadcast(_, end time.Duration) error {
+	for {
+		if err := l.say(l.nextExchange()); err != nil || l.now() >= end {
+			return err
+		}
+	}
+}
+
+// say has the first member send a burst, and waits until every member has heard it.
+func (l *Epoll) say(burst exchange) error {
+	now := l.now()
+	for i := range l.conns {
+		l.expect(&l.conns[i], burst.reply, now)
+	}
+	speaker := &l.conns[0]
+	speaker.unsent = burst.request
+	if err := l.send(speaker); err != nil {
+		return err
+	}
+	return l.drain()
 }

@@ -20,7 +20,6 @@ func main() {
 	hlog.SetLevel(hlog.LevelError)
 	options := []config.Option{
 		server.WithListener(child.Must(net.Listen(spec.Network, spec.Addr))),
-		server.WithDisableDefaultDate(true), // the load expects the same bytes every time
 	}
 	if spec.Variant == work.Standard {
 		options = append(options, server.WithTransport(standard.NewTransporter))
