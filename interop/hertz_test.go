@@ -107,12 +107,13 @@ func TestHertzKeepAlive(t *testing.T) {
 func TestHertzClientLeavesAConnectionThatTheServerClosed(t *testing.T) {
 	s := serveHertz(t, echoHertz, server.WithIdleTimeout(testkit.Moment))
 	c := newHertzClient(t, client.WithPooledConnHealthCheck(true))
+	before := netpoll.ReadStats().Open
 	for range 3 {
-		closed := netpoll.ReadStats().Closed.Local
 		resp, err := s.post(c, []byte("not idempotent"))
 		require.NoError(t, err)
 		assert.Equal(t, "not idempotent", string(resp.Body()))
-		testkit.Eventually(t, func() bool { return netpoll.ReadStats().Closed.Local > closed }, "the server closes")
+		// A close is counted before its FIN is sent, so this waits until only the client's end is open.
+		testkit.Eventually(t, func() bool { return netpoll.ReadStats().Open <= before+1 }, "the server closes")
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -73,11 +74,17 @@ func TestHTTPKeepAlive(t *testing.T) {
 		opened := reportOpened(s)
 		client := serveHTTP(t, l, s)
 		client.Transport.(*http.Transport).MaxConnsPerHost = 1
-		for _, size := range []int{0, 1, 4096, large, 100, 70_000, 0} {
-			body := testkit.Pattern(size)
-			testkit.SameBytes(t, body, post(t, client, "http://server/", body))
-		}
-		assert.Len(t, opened, 1)
+		testkit.TimedTrial(t, testkit.HTTPReuseWait/2, func() error {
+			before := len(opened)
+			for _, size := range []int{0, 1, 4096, large, 100, 70_000, 0} {
+				body := testkit.Pattern(size)
+				testkit.SameBytes(t, body, post(t, client, "http://server/", body))
+			}
+			if n := len(opened) - before; n > 1 {
+				return fmt.Errorf("the requests took %d connections", n)
+			}
+			return nil
+		})
 	})
 }
 

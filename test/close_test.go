@@ -69,6 +69,7 @@ func TestCloseRacesWithEveryCall(t *testing.T) {
 			for _, result := range results {
 				require.ErrorIs(t, testkit.Await(t, result), netpoll.ErrConnClosed)
 			}
+			testkit.Eventually(t, func() bool { return callbacks.Load() > 0 }, "the close callback")
 			require.EqualValues(t, 1, callbacks.Load())
 		}
 	})

@@ -2,6 +2,7 @@ package test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -51,15 +52,20 @@ func TestNetHTTPRunsOnOurListenerAndDialer(t *testing.T) {
 	transport := &http.Transport{DialContext: netpoll.DialContext, MaxConnsPerHost: 1}
 	defer transport.CloseIdleConnections()
 
-	clients := map[string]int{}
-	for i := 0; i < 10; i++ {
-		response, err := (&http.Client{Transport: transport, Timeout: testkit.Hang}).Get("http://" + ln.Addr().String())
-		require.NoError(t, err)
-		body, err := io.ReadAll(response.Body)
-		require.NoError(t, errors.Join(err, response.Body.Close()))
-		clients[string(body)]++
-	}
-	assert.Len(t, clients, 1, "the connection is kept alive")
+	testkit.TimedTrial(t, testkit.HTTPReuseWait/2, func() error {
+		clients := map[string]int{}
+		for i := 0; i < 10; i++ {
+			response, err := (&http.Client{Transport: transport, Timeout: testkit.Hang}).Get("http://" + ln.Addr().String())
+			require.NoError(t, err)
+			body, err := io.ReadAll(response.Body)
+			require.NoError(t, errors.Join(err, response.Body.Close()))
+			clients[string(body)]++
+		}
+		if len(clients) != 1 {
+			return fmt.Errorf("the connection was not kept alive: %v", clients)
+		}
+		return nil
+	})
 	require.NoError(t, server.Close())
 	assert.ErrorIs(t, testkit.Await(t, served), http.ErrServerClosed)
 }

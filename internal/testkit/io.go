@@ -59,17 +59,19 @@ func GoOverflow(c netpoll.Connection) <-chan error {
 func WriteUntilBlocked(t *testing.T, c net.Conn) (sent []byte) {
 	t.Helper()
 	data := Pattern(64 << 10)
-	for {
-		require.NoError(t, c.SetWriteDeadline(time.Now().Add(Moment)))
+	// One refusal proves little: on a loaded machine the deadline may pass before Write begins.
+	for refusals := 0; refusals < 3; {
+		require.NoError(t, c.SetWriteDeadline(time.Now().Add(Moment/2)))
 		n, err := c.Write(data)
 		sent = append(sent, data[:n]...)
 		if err != nil {
 			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 		}
-		if n == 0 && len(sent) > 0 {
-			return sent
+		if refusals++; n > 0 || len(sent) == 0 {
+			refusals = 0
 		}
 	}
+	return sent
 }
 
 // WriterFunc is a function that acts as an io.Writer.

@@ -16,6 +16,10 @@ const (
 
 	// Briefly is a timeout that a test means to run into.
 	Briefly = 5 * time.Millisecond
+
+	// HTTPReuseWait is how long net/http's client waits for its own writing
+	// goroutine after a response, before it gives the connection up.
+	HTTPReuseWait = 50 * time.Millisecond
 )
 
 // Go runs f on a new goroutine and delivers its result.

@@ -186,13 +186,18 @@ func TestLingeringOutlastsTheGapsInASlowReadersWindow(t *testing.T) {
 	testkit.InOwnProcess(t, func() {
 		const stall = 300 * time.Millisecond
 		limits.SetStall(stall)
-		l := startLingering(t)
-		const piece, pieces = 16, 40 // too little to open the window
-		for i := 0; i < pieces; i++ {
-			testkit.Expect(t, chattyReader{l.peer}, l.sent[i*piece:][:piece])
-			time.Sleep(2 * stall / pieces)
-		}
-		testkit.ExpectRest(t, l.peer, l.sent[piece*pieces:])
+		testkit.TimedTrial(t, stall*3/4, func() error {
+			l := startLingering(t)
+			const piece, pieces = 16, 40 // too little to open the window
+			for i := 0; i < pieces; i++ {
+				if _, err := io.ReadFull(chattyReader{l.peer}, make([]byte, piece)); err != nil {
+					return errors.Join(err, l.peer.Close())
+				}
+				time.Sleep(2 * stall / pieces)
+			}
+			l.sent = l.sent[piece*pieces:]
+			return l.readSlowly(t, 0)
+		})
 	})
 }
 
@@ -238,6 +243,7 @@ func TestLingeringDescriptorsAreBounded(t *testing.T) {
 		var peers []net.Conn
 		for i := 0; i < clients; i++ {
 			c, peer := s.Connect(t)
+			require.NoError(t, peer.(*net.TCPConn).SetReadBuffer(pastPeersWindow/4)) // whatever the system's default
 			testkit.Send(t, c, reply)
 			require.NoError(t, c.Close())
 			s.AwaitClose(t)

@@ -117,7 +117,7 @@ func TestZeroLingerResetsAtOnce(t *testing.T) {
 		testkit.WriteUntilBlocked(t, c)
 		descriptors := testkit.Descriptors()
 		require.NoError(t, c.Close())
-		assert.Equal(t, descriptors-1, testkit.Descriptors())
+		awaitDescriptors(t, descriptors-1) // a poller may still be using it; lingering would outlast this wait
 		expectReset(t, peer, 0)
 	})
 }

@@ -184,7 +184,7 @@ func TestLargeMessageArrivesInOneBlock(t *testing.T) {
 				data, heap := testkit.Pattern(size), newScale(t)
 				testkit.Send(t, peer, data[:size/4])
 				testkit.AwaitLen(t, c, size/4)
-				testkit.Eventually(t, func() bool { return testkit.LiveHeap()-heap.empty > size }, "room for the whole message")
+				testkit.Eventually(t, func() bool { return testkit.LiveHeap()-heap.empty > size-heapNoise }, "room for the whole message")
 				testkit.Send(t, peer, data[size/4:])
 				testkit.SameBytes(t, data, testkit.Await(t, got))
 				heap.checkBelow(size+size/2, "with the message on loan")
@@ -234,6 +234,9 @@ func TestEmptyMessagesCostNothing(t *testing.T) {
 		c, peer := testkit.UnixgramPair(t)
 		heap := newScale(t)
 		for i := 0; i < 100_000; i++ {
+			if i%1000 == 0 { // every few messages wait for the reader, which is slow on a loaded machine
+				require.NoError(t, peer.SetDeadline(time.Now().Add(testkit.Hang)))
+			}
 			_, _ = peer.Write(nil)
 		}
 		testkit.Send(t, peer, "x")

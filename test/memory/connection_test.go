@@ -16,9 +16,9 @@ import (
 	"github.com/netpoll/netpoll/internal/testkit"
 )
 
-// idleCost returns the heap that a connection and its peer take once they have exchanged a line.
-// Each peer sends greeting first, which an option must consume.
-func idleCost(t *testing.T, greeting string, on netpoll.OnRequest, opts ...netpoll.Option) int64 {
+// idleCosts returns the heap that a connection and its peer take once they have exchanged a line,
+// as found in several rounds, least first. Each peer sends greeting first, which an option must consume.
+func idleCosts(t *testing.T, greeting string, on netpoll.OnRequest, opts ...netpoll.Option) []int64 {
 	t.Helper()
 	var peers [200]net.Conn
 	s, costs := testkit.Serve(t, on, opts...), make([]int64, 5)
@@ -38,31 +38,34 @@ func idleCost(t *testing.T, greeting string, on netpoll.OnRequest, opts ...netpo
 		}
 		testkit.Eventually(t, func() bool { return netpoll.ReadStats().Open == 0 }, "the connections to close")
 	}
-	return slices.Min(costs)
+	slices.Sort(costs)
+	t.Log("bytes for each connection:", costs)
+	return costs
 }
 
 func TestIdleConnectionCostsNoMoreForItsOptionsOrItsPast(t *testing.T) {
 	testkit.InOwnProcess(t, func() {
 		const noise = 48 // the smallest thing that a connection borrows takes 80 bytes
-		most := idleCost(t, "", testkit.Echo) + noise
+		plain := idleCosts(t, "", testkit.Echo)
+		most := plain[len(plain)/2] + noise // the least may be of a round in which something older was freed
 
-		assert.Less(t, idleCost(t, "", testkit.EchoOneFrame, testkit.ByLine,
+		assert.Less(t, idleCosts(t, "", testkit.EchoOneFrame, testkit.ByLine,
 			netpoll.WithReadBufferLimit(64*kiB), netpoll.WithMaxMessageSize(miB), netpoll.WithMaxConnections(1000),
 			netpoll.WithReadTimeout(time.Hour), netpoll.WithWriteTimeout(time.Hour), netpoll.WithMaxIdleTime(time.Hour),
-		), most, "with a Framer, limits and timeouts")
+		)[0], most, "with a Framer, limits and timeouts")
 
-		assert.Less(t, idleCost(t, "!", testkit.Echo, netpoll.WithReadTimeout(time.Hour),
+		assert.Less(t, idleCosts(t, "!", testkit.Echo, netpoll.WithReadTimeout(time.Hour),
 			netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context {
 				_, err := c.Read(make([]byte, 1)) // it has to wait, as nothing is buffered before OnPrepare reads
 				assert.NoError(t, err)
 				return context.Background()
 			}),
-		), most, "after a Read")
+		)[0], most, "after a Read")
 
-		assert.Less(t, idleCost(t, "", func(ctx context.Context, c netpoll.Connection) error {
+		assert.Less(t, idleCosts(t, "", func(ctx context.Context, c netpoll.Connection) error {
 			defer netpoll.Hold(c)()
 			return testkit.Echo(ctx, c)
-		}), most, "after a Hold")
+		})[0], most, "after a Hold")
 	})
 }
 

@@ -89,6 +89,7 @@ func runMemoryScript(t *testing.T, kind socketKind, seed int64) {
 		held := 0
 		for i := range scripts {
 			s := &scripts[i]
+			require.NoError(t, s.peer.SetDeadline(time.Now().Add(testkit.Hang)))
 			if step%2 == 0 {
 				s.stepInput()
 			} else {

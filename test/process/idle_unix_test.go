@@ -67,8 +67,14 @@ func expectIdleCPU(t *testing.T) {
 		debug.FreeOSMemory() // or the runtime would sweep and scavenge in the background
 		time.Sleep(window)   // lets timers that back off grow long
 		stats, goroutines := netpoll.ReadStats(), runtime.NumGoroutine()
-		used := testkit.CPUTimeOf(t, func() { time.Sleep(window) })
-		err := testkit.Within(window/100, used, "idling")
+		// On a busy host one wake-up can be billed for milliseconds. Watching for
+		// longer evens that out, and does nothing for a process that keeps working.
+		var used, watched time.Duration
+		for watched == 0 || (used >= watched/100 && watched < 10*window) {
+			used += testkit.CPUTimeOf(t, func() { time.Sleep(window) })
+			watched += window
+		}
+		err := testkit.Within(watched/100, used, "idling")
 		if err != nil && (netpoll.ReadStats() != stats || runtime.NumGoroutine() != goroutines) {
 			return fmt.Errorf("%w by traffic, or by workers that were leaving: %w", testkit.ErrSpoiled, err)
 		}

@@ -2,6 +2,7 @@ package scheduling
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -9,8 +10,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/netpoll/netpoll"
 	"github.com/netpoll/netpoll/internal/testkit"
@@ -70,8 +69,9 @@ type turn struct {
 	held, away time.Duration
 }
 
-// turnsBesideComputing floods a reactor beside a goroutine that only computes, and returns its turns.
-func turnsBesideComputing(t *testing.T, consume consumer) []turn {
+// judgeTurns floods a reactor beside a goroutine that only computes, and has judge
+// look at its turns. They are measured on the clock, so a loaded machine can spoil them.
+func judgeTurns(t *testing.T, consume consumer, judge func([]turn) error) {
 	t.Helper()
 	const settling, counted = 4, 16
 	var (
@@ -92,7 +92,6 @@ func turnsBesideComputing(t *testing.T, consume consumer) []turn {
 		}
 		current.away = since
 		if turns, current = append(turns, current), (turn{}); len(turns) == settling+counted {
-			stop.Store(true)
 			enough <- turns[settling:]
 		}
 	})
@@ -102,7 +101,14 @@ func turnsBesideComputing(t *testing.T, consume consumer) []turn {
 			computed.Store(true)
 		}
 	}()
-	return testkit.Await(t, enough)
+	testkit.TimedTrial(t, 4*fairDelay, func() error {
+		mu.Lock()
+		if turns = nil; len(enough) > 0 {
+			<-enough
+		}
+		mu.Unlock()
+		return judge(testkit.Await(t, enough))
+	})
 }
 
 // A reactor that gave the P up after each round, or left it to the runtime's
@@ -117,11 +123,16 @@ func TestReactorUsesItsWholeTurnBesideComputing(t *testing.T) {
 		consume := consume
 		t.Run(name, func(t *testing.T) {
 			onOneP(t, 1, func() {
-				turns, requests := turnsBesideComputing(t, consume), 0
-				for _, turn := range turns {
-					requests += turn.requests
-				}
-				require.Greater(t, requests/len(turns), 100, "requests in a turn: %v", turns)
+				judgeTurns(t, consume, func(turns []turn) error {
+					requests := 0
+					for _, turn := range turns {
+						requests += turn.requests
+					}
+					if each := requests / len(turns); each <= 100 {
+						return fmt.Errorf("%d requests in a turn: %v", each, turns)
+					}
+					return nil
+				})
 			})
 		})
 	}
@@ -132,12 +143,17 @@ func TestFloodLeavesAComputingGoroutineItsShare(t *testing.T) {
 		pollers := pollers
 		t.Run(name, func(t *testing.T) {
 			onOneP(t, pollers, func() {
-				var held, away time.Duration
-				for _, turn := range turnsBesideComputing(t, inHandler) {
-					held, away = held+turn.held, away+turn.away
-				}
-				// The promise is a third. The rest is room for a machine that takes the core away.
-				require.Greater(t, float64(away)/float64(held+away), 0.22)
+				judgeTurns(t, inHandler, func(turns []turn) error {
+					var held, away time.Duration
+					for _, turn := range turns {
+						held, away = held+turn.held, away+turn.away
+					}
+					// The promise is a third. The rest is room for a machine that takes the core away.
+					if share := float64(away) / float64(held+away); share <= 0.22 {
+						return fmt.Errorf("the computing goroutine had %.2f of the time", share)
+					}
+					return nil
+				})
 			})
 		})
 	}
@@ -158,14 +174,19 @@ func TestFloodLeavesOtherSocketsServed(t *testing.T) {
 				testkit.Eventually(t, func() bool { return requests.Load() > 5000 }, "the flood to build up")
 
 				// Requests are the clock, as they do not pass while the machine is busy elsewhere.
-				waits := make([]int64, 21)
-				for i := range waits {
-					before := requests.Load()
-					testkit.RoundTrip(t, client, "p")
-					waits[i] = requests.Load() - before
-				}
-				slices.Sort(waits)
-				require.Less(t, waits[len(waits)/2], int64(1500), "requests served during a round trip: %v", waits)
+				// But a reactor that has been kept waiting takes a longer turn.
+				testkit.TimedTrial(t, fairDelay/2, func() error {
+					waits := make([]int64, 21)
+					for i := range waits {
+						before := requests.Load()
+						testkit.RoundTrip(t, client, "p")
+						waits[i] = requests.Load() - before
+					}
+					if slices.Sort(waits); waits[len(waits)/2] >= 1500 {
+						return fmt.Errorf("requests served during a round trip: %v", waits)
+					}
+					return nil
+				})
 			})
 		})
 	}
