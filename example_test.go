@@ -229,3 +229,26 @@ func ExampleHold() {
 	fmt.Printf("%s", reply)
 	// Output: hello, world
 }
+
+// One sender's datagrams are handled, and answered, in the order of their arrival.
+func ExampleWithSenderOrder() {
+	socket, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	check(err)
+	loop := netpoll.NewDatagramLoop(func(_ context.Context, d *netpoll.Datagram) {
+		check(d.Reply(d.Data))
+	}, netpoll.WithSenderOrder())
+	go func() { check(loop.Serve(socket)) }()
+
+	c, err := net.Dial("udp", socket.LocalAddr().String())
+	check(err)
+	defer c.Close()
+	for _, datagram := range []string{"a", "b", "c"} {
+		fmt.Fprint(c, datagram)
+	}
+	replies := make([]byte, 3)
+	_, err = io.ReadFull(c, replies)
+	check(err)
+	fmt.Printf("%s\n", replies)
+	check(loop.Shutdown(context.Background()))
+	// Output: abc
+}
