@@ -27,6 +27,8 @@ import (
 //
 // The functions of this package that take a Connection also take a wrapper that
 // embeds one, at any depth, or that keeps one in a field and returns its Writer.
+// A wrapper that adds nothing to Read, Write or Close may say so with a method
+// BareConnection() Connection. [Adopt] and io.Copy then go straight to its result.
 type Connection interface {
 	net.Conn
 
@@ -232,6 +234,8 @@ func ourOwn(value any) (*connection, bool) {
 		return c.core(), true
 	case *UnixConnection:
 		return c.core(), true
+	case interface{ BareConnection() Connection }:
+		return ourOwn(c.BareConnection())
 	}
 	return nil, false
 }

@@ -1,5 +1,5 @@
-// Http serves an ordinary net/http handler on a netpoll listener, and
-// publishes netpoll's counters through expvar.
+// Http runs an ordinary http.Server whose idle connections hold no goroutine,
+// and publishes netpoll's counters through expvar.
 //
 //	go run ./examples/http [-tls-cert cert.pem -tls-key key.pem]
 //	curl -d hello http://127.0.0.1:7002/echo
@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/nethttp"
 )
 
 const maxBody = 1 << 20
@@ -43,7 +44,7 @@ func run(addr, cert, key string) error {
 	http.HandleFunc("/echo", echo)
 	server := &http.Server{ReadTimeout: 30 * time.Second, WriteTimeout: 30 * time.Second, MaxHeaderBytes: 64 << 10}
 
-	ln, err := netpoll.Listen("tcp", addr) // in place of net.Listen
+	ln, err := netpoll.Listen("tcp", addr) // net.Listen works too, and accepts more slowly
 	if err != nil {
 		return err
 	}
@@ -51,9 +52,9 @@ func run(addr, cert, key string) error {
 	failed := make(chan error, 1)
 	go func() {
 		if cert == "" && key == "" {
-			failed <- server.Serve(ln)
+			failed <- nethttp.Serve(server, ln) // in place of server.Serve(ln)
 		} else {
-			failed <- server.ServeTLS(ln, cert, key)
+			failed <- nethttp.ServeTLS(server, ln, cert, key)
 		}
 	}()
 	select {
