@@ -109,7 +109,7 @@ func (l *listenFD) accept(opts *settings) (*connection, error) {
 		}
 		l.options.UseDefaults(l.raw) // the origin is closed, and the duplicate goes on
 	}
-	switch err := l.acceptNumber(opts.loop); err {
+	switch err := l.acceptNumber(opts.loop, r.inBubble); err {
 	case nil:
 		return l.connectionFor(l.got, l.peer, l.addrs, r, opts), nil
 	case transport.ErrWouldBlock:
@@ -124,8 +124,9 @@ func (l *listenFD) accept(opts *settings) (*connection, error) {
 // a poller, and so the longest that it takes to notice that the user has closed it.
 const quietSpell = 20 * time.Millisecond
 
-// acceptNumber leaves a socket in got, and has loop count it.
-func (l *listenFD) acceptNumber(loop *eventLoop) (err error) {
+// acceptNumber leaves a socket in got, and has loop count it. In a synctest bubble it
+// waits in the runtime's poller: one of ours would stay in the bubble until Close.
+func (l *listenFD) acceptNumber(loop *eventLoop, inBubble bool) (err error) {
 	var limit clock.Instant
 	if l.loop = loop; l.duplicate == nil {
 		limit = clock.After(quietSpell)
@@ -136,12 +137,15 @@ func (l *listenFD) acceptNumber(loop *eventLoop) (err error) {
 			return net.ErrClosed
 		case l.err != unix.EAGAIN:
 			return os.NewSyscallError("accept", l.err)
-		case l.watch == nil:
+		case inBubble && l.duplicate != nil:
+			sys.AwaitInput(l.raw)
+		case inBubble || l.watch == nil:
 			return transport.ErrWouldBlock
 		case err != nil:
 			return err
+		default:
+			err = l.watch.wait(limit)
 		}
-		err = l.watch.wait(limit)
 	}
 }
 
@@ -158,8 +162,8 @@ func (l *listenFD) tryAccept(fd uintptr) {
 }
 
 func (l *listenFD) acceptByOrigin(r *reactor, opts *settings) (*connection, error) {
-	pollers.hold() // nothing else may, and restarting them could fail for want of descriptors
-	defer pollers.release()
+	r.hold() // nothing else may, and restarting them could fail for want of descriptors
+	defer r.release()
 	conn, err := l.origin.next(opts.loop)
 	if err != nil {
 		return nil, err

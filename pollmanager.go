@@ -3,10 +3,12 @@ package netpoll
 import (
 	"math/rand"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/bubble"
 	"github.com/netpoll/netpoll/internal/clock"
 )
 
@@ -38,6 +40,9 @@ type pollManager struct {
 
 // pick returns the reactor for a new connection.
 func (m *pollManager) pick() (*reactor, error) {
+	if bubble.Inside() {
+		return newBubbleReactor(), nil
+	}
 	reactors, err := m.start()
 	if err != nil {
 		return nil, err
@@ -54,6 +59,9 @@ func (m *pollManager) start() ([]*reactor, error) {
 	if inUse := m.inUse.Load(); inUse != nil {
 		return *inUse, nil
 	}
+	if bubble.Inside() { // which has no use for them
+		return nil, nil
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.stopLater()
@@ -62,6 +70,9 @@ func (m *pollManager) start() ([]*reactor, error) {
 
 // startAhead starts the pollers, and keeps them for their next user.
 func (m *pollManager) startAhead() error {
+	if bubble.Inside() {
+		return nil
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stopAt = 0
@@ -76,7 +87,7 @@ func (m *pollManager) startLocked() ([]*reactor, error) {
 		count = min(runtime.GOMAXPROCS(0), runtime.NumCPU())
 	}
 	for len(m.reactors) < count {
-		m.reactors = append(m.reactors, newReactor())
+		m.reactors = append(m.reactors, newReactor(new(ledger)))
 	}
 	inUse := m.reactors[:count]
 	for _, r := range inUse {
@@ -105,6 +116,10 @@ func (m *pollManager) release() {
 // stopLater has the pollers stopped after stopDelay, unless they are held by then. The caller holds mu.
 func (m *pollManager) stopLater() {
 	if m.holds > 0 {
+		return
+	}
+	if bubble.Inside() {
+		bubble.Outside(m.stopLater)
 		return
 	}
 	if m.stopAt = clock.After(stopDelay); !m.timerSet {
@@ -139,9 +154,9 @@ func (m *pollManager) resize(count int) {
 	m.inUse.Store(nil)
 }
 
-// all returns every reactor that was ever used.
+// all returns every shared reactor that was ever used, and one that stands for those of bubbles.
 func (m *pollManager) all() []*reactor {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.reactors
+	return append(slices.Clip(m.reactors), &bubbles)
 }

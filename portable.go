@@ -19,7 +19,7 @@ func (*polling) watch(int, token, readiness, readiness) error { return errors.Er
 func (*polling) start() error                                 { return nil }
 func (*polling) stop() error                                  { return nil }
 
-func newReactor() *reactor { return new(reactor) }
+func newReactor(l *ledger) *reactor { return &reactor{ledger: l} }
 
 func ownSource(origin net.Listener) (source, error) { return borrowedSource(origin), nil }
 func borrowedSource(origin net.Listener) source     { return &streamSource{ln: origin, plain: true} }

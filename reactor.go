@@ -5,8 +5,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/netpoll/netpoll/internal/bubble"
 	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/cork"
+	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/paged"
 	"github.com/netpoll/netpoll/internal/sched"
 	"github.com/netpoll/netpoll/internal/transport"
@@ -43,11 +45,18 @@ type batch struct {
 // A reactor is one shard of the library: a poller, the sockets it watches, and
 // the workers that serve them. No lock on a request's path is shared between reactors.
 type reactor struct {
+	*ledger
+	inBubble bool // see newBubbleReactor
+	watchers int  // guarded by mu; while there are any, the reactor holds its poller
+
 	poller  polling
 	workers worker.Pool
 	alarms  clock.Alarms[*owner]
 	corked  cork.Timer
+}
 
+// A ledger lists a reactor's watchers, and keeps its statistics.
+type ledger struct {
 	bytesIn  atomic.Int64
 	_        [56]byte // pollers count input and workers output: keep them on separate cache lines
 	bytesOut atomic.Int64
@@ -55,11 +64,65 @@ type reactor struct {
 	closed   [closeKinds]atomic.Int64
 
 	mu          sync.Mutex
-	watchers    int                      // while there are any, the reactor holds the pollers
 	generation  uint32                   // of the latest token, and never zero
 	connections paged.Array[*connection] // by slot
 	free        []uint32                 // slots
 	others      map[token]watcher        // listeners and UDP sockets, which are few
+
+	_ [64]byte // keeps the next ledger off these cache lines
+}
+
+// bubbles has the ledger that the reactors of all bubbles share, so that ReadStats
+// and Shutdown see their connections. It serves nothing itself.
+var bubbles = reactor{ledger: new(ledger)}
+
+// newBubbleReactor returns a reactor for one connection or UDP socket that is opened
+// in a synctest bubble. Its callbacks must run there, and no other's may, so it
+// shares no goroutine or timer. It has them only while they are at work, and a
+// poller only while it watches a socket, which lets the bubble wait and end.
+func newBubbleReactor() *reactor {
+	r := newReactor(bubbles.ledger)
+	r.inBubble, r.workers.InBubble, r.alarms.Clock = true, true, clock.Fake
+	return r
+}
+
+// chooseClock comes before c first asks the time.
+func (r *reactor) chooseClock(c *connection) {
+	if !r.inBubble {
+		return
+	}
+	onSocket := !c.traits.has(wrapped)
+	if c.socket.WithTCP(func(int) { onSocket = true }); onSocket {
+		r.alarms.Clock = clock.RealInBubble
+	}
+}
+
+// clock returns the time that c goes by.
+func (c *connection) clock() clock.Clock { return c.reactor.alarms.Clock }
+
+// waitOn is cond.Wait for a call on one of r's connections. A shared reactor must
+// not wake a goroutine in a bubble, so there another waits in its place.
+func (r *reactor) waitOn(cond interface{ Wait() }) {
+	if !r.inBubble && bubble.Inside() {
+		bubble.Outside(cond.Wait)
+	} else {
+		cond.Wait()
+	}
+}
+
+// hold keeps r's poller from stopping until release.
+func (r *reactor) hold() {
+	if !r.inBubble {
+		pollers.hold()
+	}
+}
+
+func (r *reactor) release() {
+	if !r.inBubble {
+		pollers.release()
+	} else if err := r.poller.stop(); err != nil {
+		go logging.Logger().Error("netpoll: cannot stop a poller", "error", err) // the logger is the user's code
+	}
 }
 
 // noSlot is in the token of a watcher that is not a connection.
@@ -70,7 +133,7 @@ func (r *reactor) add(w watcher, t *token) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.watchers++; r.watchers == 1 {
-		pollers.hold()
+		r.hold()
 	}
 	r.generation = max(r.generation+1, 1)
 	c, ok := w.(*connection)
@@ -96,7 +159,7 @@ func (r *reactor) remove(t token) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.watchers--; r.watchers == 0 {
-		pollers.release()
+		r.release()
 	}
 	if t.slot == noSlot {
 		delete(r.others, t)

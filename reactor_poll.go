@@ -42,8 +42,8 @@ const (
 	bytesPerRound  = 256 << 10
 )
 
-func newReactor() *reactor {
-	r := new(reactor)
+func newReactor(l *ledger) *reactor {
+	r := &reactor{ledger: l}
 	r.poller.reactor, r.workers.OnIdle = r, r.poller.workerIdle
 	return r
 }
@@ -57,7 +57,7 @@ type polling struct {
 
 // watch is the poller's, for a watcher that has been added to the reactor.
 func (p *polling) watch(fd int, t token, was, want readiness) error {
-	if p.loop.Load() == nil { // it stopped after the reactor was picked
+	if p.loop.Load() == nil { // it stopped after the reactor was picked, or is a bubble's
 		if err := p.start(); err != nil {
 			return err
 		}

@@ -24,7 +24,7 @@ func TestStaleEventMissesTheSlotsNextWatcher(t *testing.T) {
 		"connection":      func() (watcher, *token) { c := new(connection); return c, &c.token },
 		"another watcher": func() (watcher, *token) { o := new(other); return o, &o.token },
 	} {
-		loop := &pollLoop{reactor: new(reactor)}
+		loop := &pollLoop{reactor: newReactor(new(ledger))}
 		old, stale := newWatcher()
 		heir, fresh := newWatcher()
 		loop.reactor.add(old, stale)

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/bubble"
 	"github.com/netpoll/netpoll/internal/paged"
 )
 
@@ -41,16 +42,24 @@ type Owner interface {
 // Alarms is a heap of alarms behind one runtime timer. The zero value is ready.
 // The caller of each method holds the owner's lock.
 type Alarms[T Owner] struct {
-	mu     sync.Mutex
-	owners paged.Array[T]
-	count  int
-	timer  *time.Timer
+	// Clock may be set before first use. Unless it is Real, there must be only one owner.
+	Clock Clock
+
+	mu       sync.Mutex
+	owners   paged.Array[T]
+	count    int
+	timer    *time.Timer
+	inBubble *bubbleAlarm
 }
 
 // Set has the owner rung at the given time or earlier, and is passed the present
 // one. An alarm is never postponed, so one that is set for each request costs the
 // heap one change in each timeout period.
 func (h *Alarms[T]) Set(owner T, at, now Instant) {
+	if h.Clock != Real {
+		h.setInBubble(owner, at, now)
+		return
+	}
 	a, when := owner.Alarm(), tickAfter(min(max(at, now), now.Add(horizon)))
 	if a.at != 0 && when.since(a.at) >= 0 {
 		return
@@ -65,7 +74,7 @@ func (h *Alarms[T]) Set(owner T, at, now Instant) {
 	}
 	a.at = when
 	if h.settle(i, owner); a.place == 1 {
-		h.startTimer(h.untilFirst())
+		h.startTimer()
 	}
 }
 
@@ -80,6 +89,10 @@ func (h *Alarms[T]) Rung(owner T) {
 
 // Stop lets go of the owner, who may still be rung once.
 func (h *Alarms[T]) Stop(owner T) {
+	if h.Clock != Real {
+		h.stopInBubble()
+		return
+	}
 	a := owner.Alarm()
 	if a.at == 0 {
 		return
@@ -96,11 +109,14 @@ func (h *Alarms[T]) alarm(i int) *Alarm { return (*h.owners.At(i)).Alarm() }
 
 func (h *Alarms[T]) untilFirst() time.Duration { return h.alarm(0).at.since(tick(Now() >> tickShift)) }
 
-func (h *Alarms[T]) startTimer(wait time.Duration) {
-	if h.timer == nil {
-		h.timer = time.AfterFunc(wait, h.ringDue)
-	} else {
-		h.timer.Reset(wait)
+func (h *Alarms[T]) startTimer() {
+	switch {
+	case bubble.Inside():
+		bubble.Outside(h.startTimer)
+	case h.timer == nil:
+		h.timer = time.AfterFunc(h.untilFirst(), h.ringDue)
+	default:
+		h.timer.Reset(h.untilFirst())
 	}
 }
 
@@ -108,8 +124,8 @@ func (h *Alarms[T]) ringDue() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for h.count > 0 {
-		if wait := h.untilFirst(); wait > 0 {
-			h.startTimer(wait)
+		if h.untilFirst() > 0 {
+			h.startTimer()
 			return
 		}
 		first := *h.owners.At(0)

@@ -12,18 +12,17 @@ type Instant int64
 // Never is later than any other Instant.
 const Never Instant = math.MaxInt64
 
-var epoch = time.Now().Add(-time.Nanosecond)
+// origin is the Instant of epoch. It leaves room for the earlier times of a fake clock.
+const origin Instant = 1 << 62
 
-// Now returns the time.
-func Now() Instant { return Instant(time.Since(epoch)) }
+var epoch = time.Now()
+
+// Now returns the time on the calling goroutine's clock. What concerns a connection
+// must go by that connection's [Clock] instead, and so not use [After] or Passed either.
+func Now() Instant { return origin.Add(time.Since(epoch)) }
 
 // After returns when a timeout of d that starts now runs out, or zero if d is not positive.
-func After(d time.Duration) Instant {
-	if d <= 0 {
-		return 0
-	}
-	return Now().Add(d)
-}
+func After(d time.Duration) Instant { return Fake.After(d) }
 
 // Add saturates, and never gives zero.
 func (t Instant) Add(d time.Duration) Instant {
@@ -37,7 +36,7 @@ func (t Instant) Add(d time.Duration) Instant {
 func (t Instant) Sub(u Instant) time.Duration { return time.Duration(t - u) }
 
 // Passed reports whether t is set and has come.
-func (t Instant) Passed() bool { return t != 0 && t <= Now() }
+func (t Instant) Passed() bool { return Fake.Passed(t) }
 
 // Millis is t rounded down to milliseconds. It wraps, so only differences mean anything.
 func (t Instant) Millis() uint32 { return uint32(time.Duration(t) / time.Millisecond) }

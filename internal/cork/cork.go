@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/netpoll/netpoll/internal/bubble"
 )
 
 const longest = time.Millisecond
@@ -58,10 +60,18 @@ func (t *Timer) add(state *State, socket Socket) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.list = append(t.list, item{state, socket})
-	if t.timer == nil {
+	if t.list = append(t.list, item{state, socket}); len(t.list) == 1 {
+		t.start()
+	}
+}
+
+func (t *Timer) start() {
+	switch {
+	case bubble.Inside(): // the kernel goes by real time
+		bubble.Outside(t.start)
+	case t.timer == nil:
 		t.timer = time.AfterFunc(longest, t.uncorkAll)
-	} else if len(t.list) == 1 {
+	default:
 		t.timer.Reset(longest)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/netpoll/netpoll/internal/bubble"
 	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/sys"
 )
@@ -45,6 +46,7 @@ type Turns struct {
 	poller   Poller
 	bell     *bell
 	fewCores bool // the process has more Ps than cores
+	unpaced  bool // it is in a synctest bubble, whose clock measures nothing
 	spin     spinner
 
 	rouseAfter atomic.Int64 // when WorkerIdle may next look for events; zero unless asleep
@@ -66,13 +68,18 @@ func NewTurns(poller Poller) (*Turns, error) {
 	if err != nil {
 		return nil, err
 	}
+	if bubble.Inside() {
+		return &Turns{poller: poller, bell: bell, unpaced: true}, nil
+	}
 	reactors.Add(1)
 	return &Turns{poller: poller, bell: bell, fewCores: runtime.GOMAXPROCS(0) > runtime.NumCPU()}, nil
 }
 
 // Close releases what t holds.
 func (t *Turns) Close() {
-	reactors.Add(-1)
+	if !t.unpaced {
+		reactors.Add(-1)
+	}
 	_, _ = t.bell.in.Close(), t.bell.out.Close() // a pipe has nothing to report
 }
 
@@ -85,6 +92,12 @@ func (t *Turns) Contended() bool { return t.contended }
 // AwaitEvents returns once the poller has fetched events. lone says that the
 // last ones were a small message from the same connection as the time before.
 func (t *Turns) AwaitEvents(lone bool) {
+	if t.unpaced {
+		for found := false; !found; {
+			found = t.poller.Poll(Sleep)
+		}
+		return
+	}
 	if t.poller.Poll(0) || t.waitWithP(lone) {
 		return
 	}
@@ -133,6 +146,9 @@ func (t *Turns) WorkerIdle() {
 
 // EndRound charges a round of events to the turn, and yields if that is over.
 func (t *Turns) EndRound() {
+	if t.unpaced {
+		return
+	}
 	end := clock.Now()
 	if end.Sub(t.charged) > timeSlice && t.contended {
 		t.displaced()

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/netpoll/netpoll/internal/bubble"
 )
 
 // A Task is a piece of work. Run may block for ever, and must not panic.
@@ -23,6 +25,9 @@ const idleLife = 100 * time.Millisecond
 type Pool struct {
 	// OnIdle, if set before first use, is called by a worker that has run out of tasks.
 	OnIdle func()
+	// InBubble, if set before first use, says that the pool belongs to a synctest
+	// bubble. Its workers start there, and none stays idle, so that the bubble can end.
+	InBubble bool
 
 	mu       sync.Mutex
 	queue    []Task // waiting tasks are queue[next:]
@@ -81,13 +86,21 @@ func (p *Pool) summonAndUnlock() {
 	if last < 0 {
 		p.workers++
 		p.mu.Unlock()
-		go p.work()
+		p.startWorker()
 		return
 	}
 	wake := p.idle[last]
 	p.idle, p.unused = p.idle[:last], min(p.unused, last)
 	p.mu.Unlock()
 	wake <- true
+}
+
+func (p *Pool) startWorker() {
+	if !p.InBubble && bubble.Inside() { // the worker will go on to run other tasks
+		bubble.Outside(p.startWorker)
+		return
+	}
+	go p.work()
 }
 
 func (p *Pool) work() {
@@ -112,6 +125,11 @@ func (p *Pool) work() {
 			task.Run()
 			inTask = false
 			p.mu.Lock()
+		}
+		if p.InBubble {
+			p.workers--
+			p.mu.Unlock()
+			return
 		}
 		p.idle = append(p.idle, wake)
 		if p.reaper == nil {
