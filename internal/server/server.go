@@ -15,16 +15,16 @@ import (
 type Server struct {
 	stop     chan struct{} // closed when shutdown begins
 	stopOnce sync.Once
-	active   atomic.Int64 // calls of Enter that no Leave has matched
+	active   atomic.Int64  // calls of Enter that no Leave has matched
+	idle     chan struct{} // gets an element when active falls to zero during shutdown
 
 	mu      sync.Mutex
 	sockets map[io.Closer]struct{}
-	idle    chan struct{} // made by AwaitIdle, and closed when active falls to zero
 }
 
 // Init prepares s for use.
 func (s *Server) Init() {
-	s.stop, s.sockets = make(chan struct{}), map[io.Closer]struct{}{}
+	s.stop, s.idle, s.sockets = make(chan struct{}), make(chan struct{}, 1), map[io.Closer]struct{}{}
 }
 
 // Serve runs loop until it returns or shutdown begins, and then closes socket,
@@ -97,34 +97,28 @@ func (s *Server) Enter() { s.active.Add(1) }
 
 // Leave ends the work that an Enter began.
 func (s *Server) Leave() {
-	if s.active.Add(-1) > 0 || !s.Stopping() {
-		return
+	if s.active.Add(-1) <= 0 && s.Stopping() {
+		s.signalIdle()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.idle != nil {
-		close(s.idle)
-		s.idle = nil
+}
+
+func (s *Server) signalIdle() {
+	select {
+	case s.idle <- struct{}{}:
+	default:
 	}
 }
 
 // AwaitIdle waits until every Enter has had its Leave, or else returns ctx's
 // error. It must follow BeginShutdown.
 func (s *Server) AwaitIdle(ctx context.Context) error {
-	for {
-		s.mu.Lock()
-		if s.idle == nil {
-			s.idle = make(chan struct{})
-		}
-		idle := s.idle
-		s.mu.Unlock()
-		if s.active.Load() == 0 {
-			return nil
-		}
+	for s.active.Load() > 0 {
 		select {
-		case <-idle:
+		case <-s.idle:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
+	s.signalIdle() // for the next caller that is waiting
+	return nil
 }
