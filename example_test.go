@@ -252,3 +252,31 @@ func ExampleWithSenderOrder() {
 	check(loop.Shutdown(context.Background()))
 	// Output: abc
 }
+
+// A handler, its framer and its timeouts need no socket. A test can run the same
+// code in synctest.Test, where even a timeout of an hour takes no time.
+func ExampleAdopt_testingAHandler() {
+	greet := func(_ context.Context, c netpoll.Connection) error {
+		name, err := c.Reader().ReadString(netpoll.FrameSize(c))
+		if err == nil {
+			_, err = fmt.Fprint(c, "hello, ", name)
+		}
+		return err
+	}
+	server, client := net.Pipe()
+	defer client.Close()
+	c, err := netpoll.Adopt(server,
+		netpoll.WithOnRequest(greet),
+		netpoll.WithFramer(netpoll.Delimiter{Bytes: []byte("\n")}),
+		netpoll.WithReadTimeout(10*time.Millisecond))
+	check(err)
+
+	fmt.Fprint(client, "world\nan unfinished li")
+	replies, err := io.ReadAll(client) // until the timeout closes the connection
+	check(err)
+	fmt.Printf("%s", replies)
+	fmt.Println(errors.Is(netpoll.CloseCause(c), netpoll.ErrReadTimeout))
+	// Output:
+	// hello, world
+	// true
+}
