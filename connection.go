@@ -24,6 +24,7 @@ import (
 //
 // Write may be called from any number of goroutines. But it sends the Writer's
 // pending bytes first, so it must not run while another goroutine uses the Writer.
+// [Send] may.
 //
 // The functions of this package that take a Connection also take a wrapper that
 // embeds one, at any depth, or that keeps one in a field and returns its Writer.
@@ -77,7 +78,7 @@ type connection struct {
 	state  state
 	reason closeReason
 	traits traits
-	writer writerState
+	writer writerFlags
 
 	in        buffer.Input
 	out       buffer.Output
@@ -95,11 +96,11 @@ type connection struct {
 	token    token
 	settings *settings
 
-	user       atomic.Pointer[userState]
-	timeLimits atomic.Pointer[timeLimits]
-	requests   *requests
-	waits      *waits
-	ending     *ending
+	user     atomic.Pointer[userState]
+	outbox   *outbox
+	requests *requests
+	waits    *waits
+	ending   *ending
 }
 
 var _ interface {
@@ -283,9 +284,14 @@ func (c *connection) SetKeepAlive(second int) error {
 
 // A userState is made when the user first gives a connection something of its own.
 type userState struct {
-	ctx            context.Context           // written only by OnPrepare's and OnConnect's results
-	callbacks      atomic.Pointer[callbacks] // nil while they are those of the settings
-	closeCallbacks *closeCallback            // guarded by the connection's lock, until teardown
+	ctx        context.Context           // written only by OnPrepare's and OnConnect's results
+	callbacks  atomic.Pointer[callbacks] // nil while they are those of the settings
+	timeLimits atomic.Pointer[timeLimits]
+
+	// The connection's lock guards the rest.
+	closeCallbacks *closeCallback // until teardown
+	groups         *member
+	readIdle       *readIdle
 }
 
 type closeCallback struct {

@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"errors"
 	"io"
 	"net"
 	"sync/atomic"
@@ -14,7 +15,7 @@ import (
 )
 
 // Close closes the connection and wakes the calls that are waiting on it. Output
-// that was flushed is still delivered, and pending output is dropped. If a
+// that was flushed or queued is still delivered, and pending output is dropped. If a
 // Flush was cut short, a TCP peer sees a reset in place of a clean end. If a
 // callback is running, teardown follows when it returns, and Close does not wait;
 // otherwise Close runs the close callbacks itself, so hold no lock that they take.
@@ -40,6 +41,9 @@ func (c *connection) Detach() error {
 	case c.upper.Load() != nil:
 		return Exception(ErrUnsupported, "Detach under TLS")
 	}
+	if c.push(); c.owesOutput() {
+		return errors.New("netpoll: Detach while output is queued; Flush first")
+	}
 	if err := c.socket.Watch(c.owner(), 0); err != nil {
 		return err
 	}
@@ -53,8 +57,9 @@ func (c *connection) Detach() error {
 // CloseCause returns why c was closed, nil if it is open, or [ErrUnsupported] if
 // it is not this package's. It is meant for close callbacks. With errors.Is it matches
 // net.ErrClosed after Close, io.EOF after the peer closed, the system's error
-// after a reset, [ErrReadTimeout] for a frame that took too long, or one of
-// [ErrMessageTooLarge], [ErrBadFrame], [ErrMaxIdleTime], [ErrShutdown] and [ErrPanic].
+// after a reset, [ErrReadTimeout] for a frame that took too long, [ErrWriteTimeout]
+// for a queue that made no progress, or one of
+// [ErrMessageTooLarge], [ErrWriteBufferFull], [ErrBadFrame], [ErrMaxIdleTime], [ErrShutdown] and [ErrPanic].
 func CloseCause(c Connection) error {
 	core := coreOf(c)
 	if core == nil {
@@ -82,7 +87,7 @@ func init() {
 // abandon is closeWith for a connection whose peer will miss some output.
 func (c *connection) abandon(cause error) {
 	c.mu.Lock()
-	c.writer.flags |= abandoned
+	c.writer |= cutShort
 	c.markFailed(cause)
 	c.unlock()
 }
@@ -160,9 +165,9 @@ const (
 // lingerers counts the process's lingering connections.
 var lingerers atomic.Int64
 
-// admitLingerer leaves most of the process's descriptors to open connections.
-func admitLingerer() bool {
-	if lingerers.Add(1) <= int64(min(sys.DescriptorLimit()/8, 16<<10)) {
+// admitLingerer leaves most of the process's descriptors to open connections, unless it is forced.
+func admitLingerer(force bool) bool {
+	if lingerers.Add(1) <= int64(min(sys.DescriptorLimit()/8, 16<<10)) || force {
 		return true
 	}
 	lingerers.Add(-1)
@@ -175,7 +180,9 @@ func (c *connection) linger() work {
 		if !c.writeLock.retire() { // only once the last write has returned is it known whether it was cut short
 			return 0
 		}
-		c.writer.cutShort = c.writer.cutShort || c.writer.has(abandoned)
+		if c.push(); !c.owesOutput() {
+			c.dropQueue() // what a failed Flush left
+		}
 		if todo := c.announceEnd(); todo != 0 {
 			return todo
 		}
@@ -190,15 +197,15 @@ func (c *connection) linger() work {
 
 // announceEnd is linger's first step.
 func (c *connection) announceEnd() work {
-	if c.upper.Load() != nil && !c.writer.cutShort && !c.resetsOnClose() {
-		_ = c.layer().CloseWrite() // TLS must send close_notify
+	if c.upper.Load() != nil && !c.writer.has(cutShort) && !c.resetsOnClose() {
+		c.shutAfterQueue() // TLS must send close_notify
 	}
 	out := c.outstanding()
-	if out.None() || c.state.has(broken) || c.resetsOnClose() || !admitLingerer() {
+	if out.None() || c.state.has(broken) || c.resetsOnClose() || !admitLingerer(c.state.has(draining) && c.owesOutput()) {
 		return c.releaseAfter(out)
 	}
-	if !c.writer.cutShort {
-		_ = c.layer().CloseWrite()
+	if !c.writer.has(cutShort) {
+		c.shutAfterQueue()
 	}
 	c.ownEnding().progress = progress{}
 	c.receiveLater()
@@ -206,7 +213,7 @@ func (c *connection) announceEnd() work {
 }
 
 func (c *connection) releaseAfter(out transport.Undelivered) work {
-	if c.writer.cutShort || out.Ours > 0 {
+	if c.writer.has(cutShort) || out.Ours > 0 {
 		return releaseWork | resetWork
 	}
 	return releaseWork
@@ -222,14 +229,14 @@ func (c *connection) resetsOnClose() bool {
 // outstanding returns the output that releasing the socket now could lose.
 func (c *connection) outstanding() transport.Undelivered {
 	_, err := c.layer().Send(nil, 0, false)
-	if err == nil && (c.state.has(broken) || (c.state.has(inputEnded) && !c.writer.cutShort)) {
+	if err == nil && !c.owesOutput() && (c.state.has(broken) || (c.state.has(inputEnded) && !c.writer.has(cutShort))) {
 		return transport.Undelivered{} // the kernel has it all, and nothing will provoke a reset
 	}
-	out := c.layer().Undelivered(c.writer.cutShort)
-	switch {
-	case transport.MustWait(err):
+	out := c.layer().Undelivered(c.writer.has(cutShort))
+	if out.Ours += c.unsent(); transport.MustWait(err) || c.owesOutput() {
 		out.Unsure = true // the mark of the end, at least, has yet to be sent
-	case err != nil:
+	}
+	if err != nil && !transport.MustWait(err) {
 		c.markBroken(err)
 	}
 	return out

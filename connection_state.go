@@ -24,9 +24,9 @@ import (
 //
 // Invariants, of which debug builds assert the first three, and more in checkInvariants:
 //  1. The phase only moves forward.
-//  2. Only the holder of preparing, serving or notifying calls the matching
+//  2. Only the holder of preparing, serving, notifying or idling calls the matching
 //     callbacks. They are granted only while the connection is open.
-//  3. Teardown is granted once, when it is closed and those three are clear.
+//  3. Teardown is granted once, when it is closed and those four are clear.
 //  4. Whoever clears one of them calls advance, so no input goes unnoticed.
 //
 // Nothing waits under mu, and no callback or Framer runs under it. Reading does
@@ -37,7 +37,8 @@ import (
 //   - The spare room in the input's last block belongs to the holder of mu. The
 //     bytes published, and their blocks, belong to the one reader, who takes mu
 //     only to wait or to give the last block back.
-//   - Output blocks belong to the one writer, who sends them itself.
+//   - Output blocks belong to the one writer, who sends them itself. Those in the
+//     outbox belong to the holder of mu.
 //   - Closing frees no block, as it cannot know who is using one. Release does
 //     nothing from then on, and the collector takes what is left.
 
@@ -66,12 +67,15 @@ const (
 	connecting                               // OnConnect has yet to return
 	notifying                                // OnDisconnect, queued or begun
 	notified                                 // OnDisconnect has been granted
+	idling                                   // the callback of SetReadIdle, queued or begun
 
 	// How input is read.
-	listening   // the socket is read: from the end of OnPrepare, or earlier if a call waits for input
-	paused      // the buffer is full
-	mustReceive // input may be waiting that no event will announce
-	bypassed    // WriteTo is reading the socket itself
+	listening       // the socket is read: from the end of OnPrepare, or earlier if a call waits for input
+	paused          // the buffer is full
+	mustReceive     // input may be waiting that no event will announce
+	bypassed        // WriteTo is reading the socket itself
+	watchingSilence // SetReadIdle is in force
+	mustTimeSilence // and the alarm may not be set for it
 
 	// What has happened. None of these is ever undone, except by a TLS handshake.
 	heard         // some input has arrived
@@ -82,6 +86,8 @@ const (
 	draining      // the server is shutting down
 	closedLocally // Close has been called, so Read fails even if input is left
 )
+
+const inCallback = preparing | serving | notifying | idling
 
 type state struct{ bits atomic.Uint32 }
 
@@ -109,12 +115,15 @@ const (
 )
 
 // work is what advance has granted.
-type work uint8
+type work uint16
 
 const (
 	serveWork work = 1 << iota
 	notifyWork
+	idleWork
 	receiveWork
+	sendWork
+	roomWork
 	teardownWork
 	releaseWork
 	resetWork // with releaseWork: the peer is to see a reset
@@ -125,8 +134,11 @@ func (c *connection) advance() (todo work) {
 	if c.state.has(paused) {
 		c.advancePaused()
 	}
+	if c.outbox != nil {
+		todo = c.advanceOutbox()
+	}
 	if !c.state.has(closed) {
-		todo = c.advanceOpen()
+		todo |= c.advanceOpen()
 	}
 	todo |= c.advanceLingering()
 	if err := c.socket.Watch(c.owner(), c.interest()); err != nil {
@@ -135,13 +147,16 @@ func (c *connection) advance() (todo work) {
 		todo |= c.advanceLingering()
 		_ = c.socket.Watch(c.owner(), 0)
 	}
+	if c.outbox != nil && c.state.has(closed) { // perhaps only just now
+		todo |= c.advanceOutbox()
+	}
 
 	s := c.state.load()
 	if s&(mustReceive|paused) == mustReceive {
 		c.state.clear(mustReceive)
 		todo |= receiveWork
 	}
-	if phase(s&closed) == phaseClosed && s&(preparing|serving|notifying) == 0 {
+	if phase(s&closed) == phaseClosed && s&inCallback == 0 {
 		c.state.enter(phaseTearingDown)
 		todo |= teardownWork
 	}
@@ -155,7 +170,7 @@ func (c *connection) checkInvariants(granted work) {
 	s, p := c.state.load(), c.state.phase()
 	implies := func(a, b flags) bool { return s&a == 0 || s&b != 0 }
 	assert.That(!c.mu.TryLock(), "the state changes under the lock")
-	assert.That(p < phaseTearingDown || s&(preparing|serving|notifying) == 0, "no callback runs from teardown on")
+	assert.That(p < phaseTearingDown || s&inCallback == 0, "no callback runs from teardown on")
 	assert.That(granted&serveWork == 0 || s&preparing == 0, "the handler waits for OnPrepare")
 	assert.That(granted&notifyWork == 0 || s&(preparing|connecting) == 0, "OnDisconnect waits for OnConnect")
 	assert.That((p == phaseOpen) == (c.reason == stillOpen), "a closed connection has a reason")
@@ -165,6 +180,8 @@ func (c *connection) checkInvariants(granted work) {
 	assert.That(implies(inputEnded, peerClosed), "only the peer ends the input")
 	assert.That(implies(closedLocally, closed), "Close closes")
 	assert.That(p != phaseReleased || c.writeLock.is(lockRetired), "the socket outlasts the last write")
+	assert.That((c.outbox != nil) == c.writeLock.is(lockQueued), "a write cannot overlook the queue")
+	assert.That(p != phaseReleased || c.unsent() == 0, "nothing stays queued for a closed socket")
 	assert.That(c.waits == nil || c.waits.users > 0, "waits are held only while someone waits")
 }
 
@@ -178,6 +195,7 @@ func (c *connection) advancePaused() {
 	}
 	if c.room() > 0 {
 		c.state.clear(paused)
+		c.endSilence()
 		c.receive()
 	}
 	if unattended && c.state.load()&(paused|broken|peerClosed) == paused|broken|peerClosed {
@@ -201,6 +219,13 @@ func (c *connection) advanceOpen() (todo work) {
 		c.state.set(notifying | notified)
 		todo = notifyWork
 	}
+	if s&(mustTimeSilence|idling|connecting) == mustTimeSilence {
+		if c.state.clear(mustTimeSilence); c.silenceOver() {
+			c.endSilence()
+			c.state.set(idling | mustTimeSilence)
+			todo |= idleWork
+		}
+	}
 	switch {
 	case s&serving != 0:
 	case s&connecting != 0 || (callbacks.onRequest != nil && c.hasRequest()):
@@ -219,7 +244,7 @@ func (c *connection) advanceOpen() (todo work) {
 // close is yet to come, it sets the alarm for it.
 func (c *connection) closeIfDue(r *requests, callbacks *callbacks) {
 	s, settings := c.state.load(), c.settings
-	if s&notifying != 0 || c.writer.has(writeWaiting) || r.holds > 0 {
+	if s&(notifying|idling) != 0 || c.writer.has(writeWaiting) || r.holds > 0 {
 		return
 	}
 	inFrame := r.frame.deadline != 0 && !c.pastDrainEnd()
@@ -228,8 +253,8 @@ func (c *connection) closeIfDue(r *requests, callbacks *callbacks) {
 		c.markFailed(r.frame.err)
 	case size > int64(settings.maxMessage):
 		c.markFailed(buffer.TooLarge(size, settings.maxMessage))
-	// Writes that are queued for the lock are owed to a half-closed peer too.
-	case s&inputEnded != 0 && (callbacks.onRequest != nil || callbacks.onConnect != nil) && !c.writeLock.is(lockAwaited):
+	// A half-closed peer is waited for like any other, by the queue and by writes that await the lock.
+	case s&inputEnded != 0 && (callbacks.onRequest != nil || callbacks.onConnect != nil) && !c.writeLock.is(lockAwaited) && !c.owesOutput():
 		c.markClosed(byInputEnd)
 	case inFrame && r.frame.deadline != clock.Never && c.due(r.frame.deadline):
 		c.markFailed(Exception(ErrReadTimeout, "within a frame"))
@@ -257,6 +282,7 @@ func (c *connection) advanceLingering() work {
 	}
 	todo := c.linger()
 	if todo != 0 {
+		c.dropQueue()
 		c.state.enter(phaseReleased)
 		c.stopAlarmIfOver()
 	}
@@ -268,6 +294,9 @@ func (c *connection) advanceLingering() work {
 func (c *connection) interest() (want readiness) {
 	s := c.state.load()
 	if p := phase(s & closed); p != phaseOpen && p != phaseLingering {
+		if c.writer.has(awaitingRoom) && c.owesOutput() { // the queue does not wait for callbacks to end
+			return writable
+		}
 		return 0
 	}
 	if s&(listening|paused|inputEnded) == listening {
@@ -311,6 +340,16 @@ func (c *connection) endPreparing() {
 func (c *connection) endConnecting() { c.state.clear(connecting) }
 func (c *connection) endServing()    { c.state.clear(serving | connecting) }
 func (c *connection) endNotifying()  { c.state.clear(notifying) }
+func (c *connection) endIdling()     { c.state.clear(idling) }
+
+func (c *connection) watchSilence(on bool) {
+	if c.state.clear(watchingSilence | mustTimeSilence); on {
+		c.state.set(watchingSilence | mustTimeSilence)
+	}
+}
+
+// timeSilence follows the alarm, which is all that can make the callback of SetReadIdle due.
+func (c *connection) timeSilence() { c.watchSilence(c.state.has(watchingSilence)) }
 
 // Input.
 
@@ -401,6 +440,10 @@ func (c *connection) beginDraining() {
 // markClosed does nothing if the connection is closed already: the first reason stands.
 func (c *connection) markClosed(reason closeReason) {
 	if !c.state.has(closed) {
+		if c.state.has(handshaking) { // the queue was to be encrypted
+			c.dropQueue()
+		}
+		c.leaveGroups()
 		c.reason = reason
 		c.state.enter(phaseClosed)
 		c.wakeAll()
@@ -412,6 +455,14 @@ func (c *connection) markFailed(cause error) {
 		c.ownEnding().cause = cause
 		c.markClosed(byError)
 	}
+}
+
+// abort gives up on the connection and on all its output, so that the peer sees a reset.
+func (c *connection) abort(cause error) {
+	c.writer |= cutShort
+	c.dropQueue()
+	c.markFailed(cause)
+	c.markBroken(cause)
 }
 
 func (c *connection) markClosedLocally() {

@@ -93,6 +93,7 @@ const (
 	lockTaken   = 1 << iota
 	lockAwaited // someone awaits its release, and the bits change only under the connection's lock
 	lockRetired // teardown has taken it for good
+	lockQueued  // the connection has an outbox, and the bits change only under the connection's lock
 )
 
 // maxOvertaking is how long a waiter lets newcomers take a free lock ahead of it,
@@ -102,21 +103,33 @@ const maxOvertaking = time.Millisecond
 func (l *callLock) tryTake() bool       { return l.bits.CompareAndSwap(0, lockTaken) }
 func (l *callLock) is(bits uint32) bool { return l.bits.Load()&bits != 0 }
 
-// markAwaited makes the holder, if there is one, take the connection's lock to release
-// this one. The caller holds the connection's.
-func (l *callLock) markAwaited() {
-	for bits := l.bits.Load(); !l.bits.CompareAndSwap(bits, bits|lockAwaited); {
+// The methods of callLock from here on need the connection's lock held.
+
+// mark makes the holder, if there is one, take the connection's lock to release this one.
+func (l *callLock) mark(why uint32) {
+	for bits := l.bits.Load(); !l.bits.CompareAndSwap(bits, bits|why); {
 		bits = l.bits.Load()
 	}
 }
 
+// unmark and set may be called only on a lock that is marked, or else taken by the caller.
+func (l *callLock) unmark(why uint32) { l.bits.Store(l.bits.Load() &^ why) }
+func (l *callLock) set(bits uint32)   { l.bits.Store(l.bits.Load()&lockQueued | bits) }
+
 // retire takes the lock for good if it is free. If not, the connection is advanced when it is.
 func (l *callLock) retire() bool {
-	if l.markAwaited(); l.is(lockTaken) {
+	if l.mark(lockAwaited); l.is(lockTaken) {
 		return false
 	}
-	l.bits.Store(lockTaken | lockAwaited | lockRetired)
+	l.set(lockTaken | lockAwaited | lockRetired)
 	return true
+}
+
+// takeBehindQueue follows a failed tryTake, and takes writeLock if no other write has or awaits it.
+func (c *connection) takeBehindQueue() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.writeLock.bits.CompareAndSwap(lockQueued, lockQueued|lockTaken) || c.writeLock.tryTake()
 }
 
 // A waiter is a call that is queued for a callLock. Each has its own condition
@@ -167,9 +180,9 @@ func (c *connection) queueFor(l *callLock, d direction, ended flags) (expiry clo
 	c.mu.Lock()
 	all := c.beginWait()
 	all.queue = append(all.queue, w)
-	for l.markAwaited(); !c.state.has(ended); w.wake.Wait() {
+	for l.mark(lockAwaited); !c.state.has(ended); w.wake.Wait() {
 		if first := c.firstWaiter(l); !l.is(lockTaken) && (first == w || !first.since.Add(maxOvertaking).Passed()) {
-			l.bits.Store(lockTaken | lockAwaited)
+			l.set(lockTaken | lockAwaited)
 			taken = true
 			break
 		}
@@ -206,10 +219,10 @@ func (c *connection) unlockAwaited(l *callLock) {
 // passOnLock frees l, and wakes its first waiter.
 func (c *connection) passOnLock(l *callLock) {
 	if w := c.firstWaiter(l); w != nil {
-		l.bits.Store(lockAwaited)
+		l.set(lockAwaited)
 		w.wake.Signal()
 	} else {
-		l.bits.Store(0)
+		l.set(0)
 	}
 }
 

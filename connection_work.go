@@ -28,6 +28,7 @@ func (c *connection) handle(what readiness, b *batch) {
 func (c *connection) react(what readiness) (received int) {
 	if what&writable != 0 {
 		c.roomToSend()
+		c.push()
 	}
 	if what&readable != 0 {
 		received = c.receive()
@@ -64,6 +65,7 @@ func (o *owner) Ring() {
 	c.mu.Lock()
 	c.reactor.alarms.Rung(o)
 	c.endBackOff()
+	c.timeSilence()
 	c.wakeAll()
 	c.unlock()
 }
@@ -90,11 +92,15 @@ type (
 	notifyTask   connection
 	receiveTask  connection
 	teardownTask connection
+	idleTask     connection
+	roomTask     connection
 )
 
 func (t *serveTask) Run()    { (*connection)(t).serve() }
 func (t *notifyTask) Run()   { (*connection)(t).notify() }
 func (t *receiveTask) Run()  { (*owner)(t).Notice(readable) }
+func (t *idleTask) Run()     { (*connection)(t).callOnIdle() }
+func (t *roomTask) Run()     { (*connection)(t).wakeProducers() }
 func (t *teardownTask) Run() { (*connection)(t).teardown() }
 
 // dispatch starts the work granted. It leaves what is for the workers in b, if that is not nil.
@@ -110,6 +116,15 @@ func (c *connection) dispatch(todo work, b *batch) {
 	}
 	if todo&notifyWork != 0 {
 		c.submit(runner.Task(c.context(), (*notifyTask)(c)), b)
+	}
+	if todo&idleWork != 0 {
+		c.submit(runner.Task(c.context(), (*idleTask)(c)), b)
+	}
+	if todo&sendWork != 0 && c.reactor.sender.add(c.outbox) { // the outbox stays until it has had its turn
+		c.submit(&c.reactor.sender, b)
+	}
+	if todo&roomWork != 0 {
+		c.submit((*roomTask)(c), b)
 	}
 	if todo&teardownWork != 0 {
 		if u := c.user.Load(); u != nil && u.closeCallbacks != nil {
@@ -167,6 +182,20 @@ func (c *connection) notify() {
 		c.unlockAndTearDown()
 	}()
 	c.protect(func() { c.callbacks().onDisconnect(c.context(), c.self()) })
+}
+
+// callOnIdle runs the callback of SetReadIdle.
+func (c *connection) callOnIdle() {
+	defer func() {
+		c.mu.Lock()
+		c.endIdling()
+		c.unlockAndTearDown()
+	}()
+	c.mu.Lock()
+	onIdle, wanted := c.user.Load().readIdle.onIdle, c.state.load()&(watchingSilence|closed) == watchingSilence
+	if c.mu.Unlock(); wanted {
+		c.protect(func() { onIdle(c.self()) })
+	}
 }
 
 // teardown runs the close callbacks.

@@ -8,16 +8,11 @@ import (
 
 	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/hook"
 	"github.com/netpoll/netpoll/internal/transport"
 )
 
-// A writerState is the part of a connection's state that only its writer changes,
-// or the poller and the alarm on the writer's behalf.
-type writerState struct {
-	flags    writerFlags // guarded by the connection's lock
-	cutShort bool        // a Flush has failed and left bytes unsent; guarded by writeLock
-}
-
+// writerFlags are the part of a connection's state that concerns its output. Its lock guards them.
 type writerFlags uint8
 
 const (
@@ -26,10 +21,11 @@ const (
 	awaitingRoom                         // the poller is to report when the socket is writable
 	gotRoom                              // the poller has reported it, and the writer has yet to act
 	backingOff                           // the kernel was short of memory, and the alarm is to retry the send
-	abandoned                            // output was dropped before it reached the connection, so the end must be a reset
+	shutting                             // CloseWrite has begun, so nothing more may be queued
+	cutShort                             // output has been dropped, so the end must be a reset
 )
 
-func (w *writerState) has(anyOf writerFlags) bool { return w.flags&anyOf != 0 }
+func (w writerFlags) has(anyOf writerFlags) bool { return w&anyOf != 0 }
 
 // writeError says why no write can succeed, if that is so.
 func (c *connection) writeError(during string) (err error) {
@@ -144,24 +140,58 @@ func (c *connection) Append(w Writer) (err error) {
 	return err
 }
 
-// Flush returns once the kernel has every byte written so far. After a timeout
-// the rest stay queued, in the connection's own memory, for the next Flush or Write.
+// Flush returns once the kernel has every byte written or queued so far. After a timeout
+// the rest stay in the connection's own memory, and go out ahead of the next output.
 func (c *connection) Flush() (err error) {
-	if !c.writeLock.tryTake() {
-		if err = c.writeError("when flush"); err != nil {
-			return err
-		}
-		return Exception(ErrConcurrentAccess, "when flush")
+	if !c.writeLock.tryTake() && !c.takeBehindQueue() {
+		return c.flushRefused()
 	}
 	if err = c.writeError("when flush"); err == nil { // within the lock, so that teardown cannot miss this Flush
 		// With another request buffered, another reply is likely to follow at once.
 		cork := c.traits.has(corks) && c.state.load()&(serving|connecting) == serving && c.Len() > 0 && !c.out.Appended()
 		if err = c.transmit(cork, writeWait{isFlush: true}); err != nil {
-			c.keepUnsent()
+			c.keepUnsent(false, false)
 		}
 	}
 	c.unlockCall(&c.writeLock)
 	return err
+}
+
+func (c *connection) flushRefused() error {
+	if err := c.writeError("when flush"); err != nil {
+		return err
+	}
+	return Exception(ErrConcurrentAccess, "when flush")
+}
+
+func init() {
+	hook.FlushOrQueue = func(w hook.Flusher, giveUp clock.Instant) (bool, error) {
+		if g, ok := w.(*gatherer); ok {
+			return g.flushOrQueue(giveUp)
+		}
+		return false, w.Flush()
+	}
+}
+
+// errQueueTheRest ends a flushOrQueue's sending.
+var errQueueTheRest = errors.New("netpoll: the rest of the output fits in the queue")
+
+// flushOrQueue implements [hook.FlushOrQueue].
+func (c *connection) flushOrQueue(giveUp clock.Instant) (queued bool, err error) {
+	if !c.writeLock.tryTake() && !c.takeBehindQueue() {
+		return false, c.flushRefused()
+	}
+	defer c.unlockCall(&c.writeLock)
+	if err = c.writeError("when flush"); err != nil {
+		return false, err
+	}
+	if err = c.transmit(false, writeWait{isFlush: true, giveUp: giveUp}); err != nil {
+		queued = err == errQueueTheRest
+		if c.keepUnsent(false, queued); queued {
+			err = nil
+		}
+	}
+	return queued, err
 }
 
 // Write sends the pending bytes and then p. It returns how much of p the kernel
@@ -197,7 +227,7 @@ func (c *connection) writeLocked(p []byte, expiry clock.Instant) (int, error) {
 		}
 		c.out.AbandonAfter(before)
 	}
-	c.keepUnsent()
+	c.keepUnsent(left > 0, false)
 	return max(len(p)-left, 0), err
 }
 
@@ -212,7 +242,7 @@ func (c *connection) readyToWrite() error {
 	return nil
 }
 
-// CloseWrite sends the pending bytes and then ends the output, so that the peer
+// CloseWrite sends the queued and the pending bytes and then ends the output, so that the peer
 // reads io.EOF. The connection can still be read, and must still be closed.
 func (c *connection) CloseWrite() error {
 	expiry, err := c.lockWrites()
@@ -223,8 +253,17 @@ func (c *connection) CloseWrite() error {
 	if c.state.has(closed | broken) {
 		return c.lockedClosedError("when close write")
 	}
+	c.mu.Lock()
+	c.writer |= shutting
+	c.leaveGroups()
+	c.unlock()
+	defer func() {
+		c.mu.Lock()
+		c.writer &^= shutting
+		c.unlock()
+	}()
 	if err := c.transmit(false, writeWait{expiry: expiry}); err != nil {
-		c.keepUnsent()
+		c.keepUnsent(false, false)
 		return err
 	}
 	if err := c.layer().CloseWrite(); err == errors.ErrUnsupported {
@@ -252,8 +291,8 @@ func CloseWrite(c Connection) error {
 // transmit sends all the output. With cork set, the kernel may hold a partial
 // packet back until the next plain send, an uncork, or the reactor's timer.
 func (c *connection) transmit(cork bool, w writeWait) (err error) {
-	if c.out.Kept() {
-		c.writer.cutShort = false // unless this fails too
+	if c.writeLock.is(lockQueued) {
+		err = c.sendEarlier(&w)
 	}
 	if c.out.Commit(); c.out.Empty() {
 		c.uncork()
@@ -295,17 +334,6 @@ func (c *connection) countSent(n int) {
 	c.touch()
 }
 
-// keepUnsent follows a failed write, and drops the output if no retry can work.
-func (c *connection) keepUnsent() {
-	if !c.out.Empty() {
-		c.writer.cutShort = true
-	}
-	if c.state.has(closed | broken) {
-		c.out.AbandonAfter(nil)
-	}
-	c.out.KeepCopy()
-}
-
 // stuckAfter tells a Flush that the peer holds up from one that is merely in progress.
 const stuckAfter = 10 * time.Millisecond
 
@@ -313,7 +341,11 @@ const stuckAfter = 10 * time.Millisecond
 type writeWait struct {
 	isFlush       bool
 	since, expiry clock.Instant
+	giveUp        clock.Instant // set only for a write that may leave its output in the queue
 }
+
+// queuePatience is how long a write that is past the queue's limit waits for the peer to take anything.
+const queuePatience = time.Second
 
 // retry takes a send's error, and returns nil once it is worth sending again.
 func (w *writeWait) retry(c *connection, err error) error {
@@ -323,33 +355,43 @@ func (w *writeWait) retry(c *connection, err error) error {
 		c.markBroken(err)
 		return c.closedError("when flush")
 	}
+	if err == transport.ErrNoBuffers {
+		c.backOff()
+	}
+	var giveUp clock.Instant
+	if w.giveUp != 0 {
+		if c.out.Empty() || c.out.Unsent() <= c.settings.writeLimit-c.unsent() {
+			return errQueueTheRest
+		}
+		giveUp = min(w.giveUp, clock.After(queuePatience))
+	}
 	if w.since == 0 {
 		if w.since = clock.Now(); w.expiry == 0 {
 			w.expiry = c.expiry(writing)
 		}
-		c.writer.flags |= writeWaiting
-	}
-	if err == transport.ErrNoBuffers {
-		c.backOff()
+		c.writer |= writeWaiting
 	}
 	waits := c.beginWait()
 	defer c.endWait()
 	for ; ; c.wait(&waits.room) {
 		if w.isFlush && c.traits.has(dialled) && !c.writer.has(flushStuck) && c.due(w.since.Add(stuckAfter)) {
-			c.writer.flags |= flushStuck
+			c.writer |= flushStuck
 		}
 		switch {
 		case c.state.has(closed | broken):
 			return c.closedError("when flush")
 		case c.due(c.limit(writing, w.expiry)):
 			// A layer may still hold what it has taken, and needs room to pass that on.
-			c.writer.flags = c.writer.flags&^writeWaiting | awaitingRoom
+			c.writer = c.writer&^writeWaiting | awaitingRoom
 			return c.timedOut(ErrWriteTimeout)
 		case c.writer.has(gotRoom):
-			c.writer.flags &^= gotRoom
+			c.writer &^= gotRoom
 			return nil
+		case c.due(giveUp):
+			c.abort(ErrWriteBufferFull)
+			return ErrWriteBufferFull
 		case !c.writer.has(backingOff):
-			c.writer.flags |= awaitingRoom
+			c.writer |= awaitingRoom
 		}
 	}
 }
@@ -362,19 +404,19 @@ func (w *writeWait) end(c *connection) {
 
 func (c *connection) endWriteWait() {
 	c.mu.Lock()
-	c.writer.flags &^= writeWaiting | flushStuck
+	c.writer &^= writeWaiting | flushStuck
 	c.unlock()
 }
 
 // backOff follows ErrNoBuffers. It leaves it to the alarm to watch for room again.
 func (c *connection) backOff() {
-	c.writer.flags = c.writer.flags&^(awaitingRoom|gotRoom) | backingOff
+	c.writer = c.writer&^(awaitingRoom|gotRoom) | backingOff
 	c.wakeAt(clock.After(time.Millisecond))
 }
 
 func (c *connection) endBackOff() {
 	if c.writer.has(backingOff) {
-		c.writer.flags = c.writer.flags&^backingOff | awaitingRoom
+		c.writer = c.writer&^backingOff | awaitingRoom
 	}
 }
 
@@ -393,6 +435,6 @@ func (c *connection) roomToSend() {
 			c.markBroken(err)
 		}
 	}
-	c.writer.flags = c.writer.flags&^awaitingRoom | gotRoom
+	c.writer = c.writer&^awaitingRoom | gotRoom
 	c.wakeWriter()
 }

@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"errors"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -19,25 +20,33 @@ const (
 // timeLimits are made when a connection first gets a timeout or a deadline that its settings do not give it.
 type timeLimits [2]struct{ timeout, deadline atomic.Int64 }
 
+func (c *connection) timeLimits() *timeLimits {
+	if u := c.user.Load(); u != nil {
+		return u.timeLimits.Load()
+	}
+	return nil
+}
+
 func (c *connection) ownTimeLimits() *timeLimits {
-	if c.timeLimits.Load() == nil {
+	u := c.ownUserState()
+	if u.timeLimits.Load() == nil {
 		own := new(timeLimits)
 		own[reading].timeout.Store(int64(c.settings.timeouts[reading]))
 		own[writing].timeout.Store(int64(c.settings.timeouts[writing]))
-		c.timeLimits.CompareAndSwap(nil, own)
+		u.timeLimits.CompareAndSwap(nil, own)
 	}
-	return c.timeLimits.Load()
+	return u.timeLimits.Load()
 }
 
 func (c *connection) timeout(d direction) time.Duration {
-	if own := c.timeLimits.Load(); own != nil {
+	if own := c.timeLimits(); own != nil {
 		return time.Duration(own[d].timeout.Load())
 	}
 	return c.settings.timeouts[d]
 }
 
 func (c *connection) deadline(d direction) clock.Instant {
-	if own := c.timeLimits.Load(); own != nil {
+	if own := c.timeLimits(); own != nil {
 		return clock.Instant(own[d].deadline.Load())
 	}
 	return 0
@@ -70,6 +79,10 @@ func (c *connection) SetWriteDeadline(t time.Time) error { return c.setDeadline(
 func (c *connection) setTimeout(d direction, timeout time.Duration) error {
 	if timeout >= 0 && timeout != c.timeout(d) {
 		c.ownTimeLimits()[d].timeout.Store(int64(timeout))
+		if d == writing && c.writeLock.is(lockQueued) { // it applies to the queue from now on
+			c.mu.Lock()
+			c.unlock()
+		}
 	}
 	return c.setDeadline(d, time.Time{})
 }
@@ -116,6 +129,42 @@ func (c *connection) limit(d direction, expiry clock.Instant) clock.Instant {
 	return expiry
 }
 
+// SetReadIdle has onIdle called, on a worker, each time that nothing has arrived on c
+// for d. What is sent meanwhile makes no difference, and time does not count while
+// reading is paused. It is meant for heartbeats, and holds no goroutine.
+//
+// Calls of onIdle never overlap each other, but may overlap OnRequest. They wait for
+// OnConnect, and teardown waits
+// for one that is running. A later SetReadIdle replaces this one and starts the
+// clock again, and a d of zero turns it off.
+func SetReadIdle(c Connection, d time.Duration, onIdle func(Connection)) error {
+	core := coreOf(c)
+	switch {
+	case core == nil:
+		return Exception(ErrUnsupported, "SetReadIdle on this connection")
+	case d < 0:
+		return positive("SetReadIdle", int64(d))
+	case d > 0 && onIdle == nil:
+		return errors.New("netpoll: SetReadIdle needs a function")
+	}
+	core.mu.Lock()
+	defer core.unlock()
+	if core.state.has(closed) {
+		return core.closedError("when set read idle")
+	}
+	if core.watchSilence(d > 0); d > 0 {
+		core.ownUserState().readIdle = &readIdle{period: d, onIdle: onIdle, since: clock.Now()}
+	}
+	return nil
+}
+
+// A readIdle is a call of SetReadIdle.
+type readIdle struct {
+	period time.Duration
+	onIdle func(Connection)
+	since  clock.Instant // when the present silence began
+}
+
 // The rest of this file needs mu held, except for touch.
 
 // due reports whether t has passed. If it is still to come, the connection is
@@ -137,6 +186,22 @@ func (c *connection) stopAlarmIfOver() {
 	if c.state.phase() == phaseReleased && c.waits == nil {
 		c.reactor.alarms.Stop(c.owner())
 	}
+}
+
+// endSilence restarts the clock of SetReadIdle.
+func (c *connection) endSilence() {
+	if c.state.has(watchingSilence) {
+		c.user.Load().readIdle.since = clock.Now()
+	}
+}
+
+// silenceOver reports whether onIdle is due, and otherwise sets the alarm for when it may be.
+func (c *connection) silenceOver() bool {
+	idle := c.user.Load().readIdle
+	if c.state.has(paused | handshaking) {
+		c.endSilence()
+	}
+	return c.due(idle.since.Add(idle.period))
 }
 
 // markActive restarts the clock of WithMaxIdleTime for a caller that goes on to

@@ -36,9 +36,10 @@ const (
 const ErrnoMask = 0xFF
 
 // Reasons for which netpoll closes a connection, to be matched with errors.Is
-// against [CloseCause]. Reader calls return ErrMessageTooLarge too.
+// against [CloseCause]. Reader calls return ErrMessageTooLarge too, and [Send] ErrWriteBufferFull.
 var (
 	ErrMessageTooLarge = buffer.ErrTooLarge
+	ErrWriteBufferFull = errors.New("netpoll: too much output is queued")
 	ErrBadFrame        = errors.New("netpoll: bad frame")
 	ErrMaxIdleTime     = errors.New("netpoll: idle for longer than the max idle time")
 	ErrShutdown        = errors.New("netpoll: server shut down")

@@ -36,6 +36,7 @@ type CloseCallback func(connection Connection) error
 
 const (
 	defaultReadLimit        = 1 << 20
+	defaultWriteLimit       = 64 << 20
 	defaultMaxMessage       = 64 << 20
 	defaultWaitLimit        = 1 << 30
 	defaultHandshakeTimeout = 10 * time.Second
@@ -91,6 +92,7 @@ type settings struct {
 	readLimit      int // reading pauses here, unless more is awaited
 	maxMessage     int // the most that a search, a frame or a stalled handler may await
 	waitLimit      int // the most that a call with a length may await; reading stops there
+	writeLimit     int // the most output that may be queued
 	maxConnections int
 }
 
@@ -98,6 +100,7 @@ var defaultSettings = settings{
 	callbacks:        callbacks{rareCallbacks: new(rareCallbacks)},
 	handshakeTimeout: defaultHandshakeTimeout,
 	readLimit:        defaultReadLimit,
+	writeLimit:       defaultWriteLimit,
 	maxMessage:       defaultMaxMessage,
 	waitLimit:        defaultWaitLimit,
 }
@@ -124,6 +127,7 @@ func (s *settings) with(list []Option) *settings {
 func (s *settings) validate() error {
 	return errors.Join(validateFramer(s.callbacks.framer),
 		positive("WithReadBufferLimit", int64(s.readLimit)),
+		positive("WithWriteBufferLimit", int64(s.writeLimit)),
 		positive("WithMaxMessageSize", int64(s.maxMessage)),
 		positive("WithHandshakeTimeout", int64(s.handshakeTimeout)))
 }
@@ -189,6 +193,14 @@ func WithMaxConnections(n int) Option {
 // by 64 KiB at most. The default is 1 MiB.
 func WithReadBufferLimit(n int) Option {
 	return Option{func(s *settings) { s.readLimit = n }}
+}
+
+// WithWriteBufferLimit bounds the output that may wait in a connection's queue. Past
+// n, [Send] fails, and a [Group] or a mux.ShardQueue resets the connection, with
+// [ErrWriteBufferFull]. The default is 64 MiB.
+func WithWriteBufferLimit(n int) Option {
+	n = min(n, math.MaxInt/2) // so that a limit plus a size cannot overflow
+	return Option{func(s *settings) { s.writeLimit = n }}
 }
 
 // WithMaxMessageSize bounds the unread input that a connection will buffer for

@@ -53,6 +53,7 @@ type reactor struct {
 	workers worker.Pool
 	alarms  clock.Alarms[*owner]
 	corked  cork.Timer
+	sender  sender
 }
 
 // A ledger lists a reactor's watchers, and keeps its statistics.

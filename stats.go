@@ -24,7 +24,7 @@ type CloseCounts struct {
 	Local    int64 // by Close or Detach
 	Peer     int64 // after the peer closed cleanly
 	Error    int64 // a reset or other failure, a failed handshake, or a bad or slow frame
-	Limit    int64 // ErrMessageTooLarge
+	Limit    int64 // ErrMessageTooLarge or ErrWriteBufferFull
 	Idle     int64 // ErrMaxIdleTime
 	Shutdown int64 // ErrShutdown
 	Panic    int64 // ErrPanic
@@ -65,6 +65,9 @@ func closeKindOf(cause error) int {
 	}
 	if cause == io.EOF {
 		return 1
+	}
+	if errors.Is(cause, ErrWriteBufferFull) {
+		return 2
 	}
 	for i, sentinel := range [...]error{ErrMessageTooLarge, ErrMaxIdleTime, ErrShutdown, ErrPanic} {
 		if errors.Is(cause, sentinel) {

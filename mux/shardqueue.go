@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/netpoll/netpoll"
+	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/hook"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/runner"
@@ -25,6 +27,8 @@ const (
 	// maxBatch bounds the messages, a block each, that await one Flush, and the
 	// slice that is kept for reuse.
 	maxBatch = 1024
+	// maxDelay bounds how long messages are kept back for a peer whose queue is full.
+	maxDelay = 10 * time.Second
 )
 
 var (
@@ -41,6 +45,12 @@ type WriterGetter func() (buf netpoll.Writer, isNil bool)
 // whole and in the order they were added. Messages that arrive together share
 // one Flush. An idle queue holds no goroutine.
 //
+// What the socket has no room for waits in the connection's own queue, as after
+// [netpoll.Send], and holds no goroutine either. Once that is full, further messages
+// are kept back for a peer that goes on reading, for up to ten seconds. After that,
+// or after one second in which the peer takes nothing, the connection is reset with
+// [netpoll.ErrWriteBufferFull]. Any other kind of Connection is simply flushed.
+//
 // While messages are queued the connection is held as by [netpoll.Hold], so they
 // reach a peer that has half-closed, and Shutdown waits for them.
 //
@@ -48,9 +58,10 @@ type WriterGetter func() (buf netpoll.Writer, isNil bool)
 // and drops the getters that remain. A TCP peer then sees a reset, unless the
 // connection was closed already.
 type ShardQueue struct {
-	conn  netpoll.Connection
-	work  func()         // q.run, bound once so that starting it allocates nothing
-	spare []WriterGetter // the previous batch's slice; only the worker touches it
+	conn     netpoll.Connection
+	work     func()         // q.run, bound once so that starting it allocates nothing
+	spare    []WriterGetter // the previous batch's slice; only the worker touches it
+	deferred bool           // the last batch was left in the connection's queue; likewise
 
 	mu      sync.Mutex
 	idle    sync.Cond // signalled when running becomes false
@@ -73,7 +84,7 @@ func NewShardQueue(_ int, conn netpoll.Connection) (queue *ShardQueue) {
 	return q
 }
 
-// Add queues getters and returns without waiting for I/O. The queue is unbounded.
+// Add queues getters and returns without waiting for I/O.
 // After Close or a failure, Add does nothing.
 func (q *ShardQueue) Add(gts ...WriterGetter) {
 	q.mu.Lock()
@@ -97,13 +108,15 @@ func (q *ShardQueue) Add(gts ...WriterGetter) {
 // connection's close callbacks. A second call returns an error at once.
 func (q *ShardQueue) Close() error {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.closed {
+		q.mu.Unlock()
 		return errClosed
 	}
-	q.closed = true
-	for q.running {
+	for q.closed = true; q.running; {
 		q.idle.Wait()
+	}
+	if q.mu.Unlock(); q.deferred {
+		_ = q.conn.Writer().Flush() // if this fails, the connection's queue goes on alone or has been reset
 	}
 	return nil
 }
@@ -149,10 +162,10 @@ func (q *ShardQueue) gather() []WriterGetter {
 
 // send writes a batch, and keeps its slice for the next but one.
 func (q *ShardQueue) send(batch []WriterGetter) error {
-	w := q.conn.Writer()
+	w, giveUp := q.conn.Writer(), clock.After(maxDelay)
 	for i, get := range batch {
 		if i > 0 && i%maxBatch == 0 {
-			if err := w.Flush(); err != nil {
+			if err := q.flush(w, giveUp); err != nil {
 				return err
 			}
 		}
@@ -166,7 +179,12 @@ func (q *ShardQueue) send(batch []WriterGetter) error {
 		clear(batch)
 		q.spare = batch[:0]
 	}
-	return w.Flush()
+	return q.flush(w, giveUp)
+}
+
+func (q *ShardQueue) flush(w netpoll.Writer, giveUp clock.Instant) (err error) {
+	q.deferred, err = hook.FlushOrQueue(w, giveUp)
+	return err
 }
 
 // retire gives up the worker's role if nothing is pending, and reports whether it did.

@@ -11,7 +11,8 @@ import (
 )
 
 // A Block is a run of memory and a link in one chain. Its memory is its own
-// ([Get]), part of another block's ([Block.View]) or a caller's ([Alias]).
+// ([Get]), part of another block's ([Block.View]), a caller's ([Alias]) or the
+// collector's ([Share]).
 // A block that is never released is simply collected.
 type Block struct {
 	sealed int64 // zero while Len may still grow, and Len from then on; first, to be aligned
@@ -26,6 +27,7 @@ type Block struct {
 	Lent      bool // the chain's reader has handed out part of Buf
 	Uncounted bool // the chain's writer leaves these bytes out of its pending count
 	Foreign   bool // Buf is a caller's memory
+	Shared    bool // Buf never changes, and is in other chains too
 
 	guard  guard
 	class  uint8        // the pool to return to
@@ -87,6 +89,27 @@ func Alias(p []byte) *Block {
 	b := header(p)
 	b.Foreign = true
 	return b
+}
+
+// Share returns a full block over p, which must never change.
+func Share(p []byte) *Block {
+	b := header(p)
+	b.Shared = true
+	return b
+}
+
+// Join returns a block that holds a copy of up to limit bytes of the chain that starts at head.Buf[offset].
+func Join(head *Block, offset, limit int) *Block {
+	size := -offset
+	for b := head; b != nil && size < limit; b = b.Next {
+		size += b.Len
+	}
+	size = min(size, limit)
+	all := Get(size)
+	for b := head; all.Len < size; b, offset = b.Next, 0 {
+		all.Len += copy(all.Buf[all.Len:size], b.Bytes()[offset:])
+	}
+	return all
 }
 
 // View returns a full block over p, a part of b's memory, and keeps that memory
@@ -170,7 +193,7 @@ func (b *Block) Release() {
 	if b.owner != nil {
 		b.owner.unshare()
 	}
-	b.Buf, b.owner, b.Foreign = nil, nil, false
+	b.Buf, b.owner, b.Foreign, b.Shared = nil, nil, false, false
 	pools[headerClass].Put(b)
 }
 

@@ -7,6 +7,9 @@
 //   - An [Output] is a Writer that is emptied into a socket.
 //   - A [Pipe] is a Writer and a Reader on one chain.
 //
+// A [Queue] holds output that nobody is waiting to see sent, and a [Log] feeds the
+// same messages to many Queues.
+//
 // Nothing here takes a lock or waits. The zero value of each type is an empty queue.
 package buffer
 

@@ -5,7 +5,7 @@ import "github.com/netpoll/netpoll/internal/block"
 // An Output is a [Writer] whose bytes are sent by the goroutine that wrote them.
 //
 // A send begins with Commit, and then repeats Front and Discard until the queue is
-// Empty. If it has to stop early, KeepCopy keeps the rest for the next send.
+// Empty. If it has to stop early, a [Queue] takes the rest.
 type Output struct {
 	Writer
 	sent int // how many bytes of head have been sent
@@ -22,11 +22,8 @@ func (q *Output) Append(p *Pipe) {
 func (q *Output) Appended() bool { return q.appended }
 
 // Commit notes that everything in the queue is about to be sent, so that none
-// of it counts as pending or kept any longer.
-func (q *Output) Commit() { q.pending, q.committed, q.appended = 0, 0, false }
-
-// Kept reports whether KeepCopy has kept any bytes since the last Commit.
-func (q *Output) Kept() bool { return q.committed > 0 }
+// of it counts as pending any longer.
+func (q *Output) Commit() { q.pending, q.appended = 0, false }
 
 // Empty reports whether nothing is left to send.
 func (q *Output) Empty() bool { return q.head == nil }
@@ -68,27 +65,5 @@ func (q *Output) AbandonAfter(last *block.Block) {
 		q.head, q.sent = nil, 0
 	} else {
 		last.Next = nil
-	}
-}
-
-// KeepCopy follows a Commit whose send stopped early, and keeps the unsent bytes
-// as committed ones. It copies those that are in a caller's memory, which the
-// caller is about to reuse, and those that would keep a far larger block alive.
-func (q *Output) KeepCopy() {
-	for link := &q.head; *link != nil; link = &(*link).Next {
-		b, p := *link, (*link).Bytes()
-		if link == &q.head {
-			p = p[q.sent:]
-		}
-		if b.Foreign || b.Dwarfs(len(p)) {
-			if link == &q.head {
-				q.sent = 0
-			}
-			*link = block.Copy(p)
-			(*link).Next = b.Next
-			b.Release()
-		}
-		q.tail = *link
-		q.committed += q.tail.Len
 	}
 }

@@ -9,11 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// An outputModel does to plain slices whatever it does to an Output.
+// An outputModel does to plain slices whatever it does to an Output, and to the Queue that keeps what is unsent.
 type outputModel struct {
 	t             *testing.T
 	rng           *rand.Rand
 	q             Output
+	queue         Queue
 	kept, pending []byte
 	aliased       [][]byte // the caller's memory, which it reuses after each send
 }
@@ -31,6 +32,10 @@ func runOutputModel(t *testing.T, rng *rand.Rand) {
 			m.send(rng.Intn(total + 1))
 		case 2:
 			m.abandon()
+		case 3:
+			p := someNoise(rng)
+			m.queue.Write(m.callersMemory(p))
+			m.kept = append(m.kept, p...)
 		default:
 			m.write()
 		}
@@ -80,14 +85,22 @@ func (m *outputModel) write() {
 // send has the first n bytes taken in pieces, and keeps the rest.
 func (m *outputModel) send(n int) {
 	m.q.Commit()
-	require.False(m.t, m.q.Appended() || m.q.Kept())
+	require.False(m.t, m.q.Appended())
 	m.kept, m.pending = append(m.kept, m.pending...), nil
 	for n > 0 {
 		taken := min(n, len(someNoise(m.rng)))
-		m.q.Discard(taken)
+		if m.queue.Len() > 0 {
+			taken = min(taken, m.queue.Len())
+			m.queue.Discard(taken)
+		} else {
+			m.q.Discard(taken)
+		}
 		m.kept, n = m.kept[taken:], n-taken
 	}
-	m.q.KeepCopy()
+	var left Queue
+	left.Take(&m.q, m.rng.Intn(4) == 0)
+	m.queue.Append(&left)
+	m.queue.Trim()
 	for _, p := range m.aliased {
 		clear(p)
 	}
@@ -106,12 +119,10 @@ func (m *outputModel) abandon() {
 }
 
 func (m *outputModel) check() {
-	q, total := &m.q, len(m.kept)+len(m.pending)
-	require.Equal(m.t, [2]int{len(m.pending), total}, [2]int{q.Pending(), q.Unsent()})
-	require.Equal(m.t, [2]bool{len(m.kept) > 0, total == 0}, [2]bool{q.Kept(), q.Empty()})
-	got := unsent(m.t, q)
-	sameBytes(m.t, m.kept, got[:len(m.kept)])
-	sameBytes(m.t, m.pending, got[len(m.kept):])
+	require.Equal(m.t, [3]int{len(m.pending), len(m.pending), len(m.kept)}, [3]int{m.q.Pending(), m.q.Unsent(), m.queue.Len()})
+	require.Equal(m.t, len(m.pending) == 0, m.q.Empty())
+	sameBytes(m.t, m.kept, unsent(m.t, &m.queue.out))
+	sameBytes(m.t, m.pending, unsent(m.t, &m.q))
 }
 
 // unsent returns the bytes that a send would see, and checks the shape of their chain.
@@ -173,14 +184,21 @@ func TestDiscardWithoutCommitLowersPending(t *testing.T) {
 	require.Equal(t, 70, q.Pending())
 }
 
-func TestKeepCopyMovesARemnantOutOfALargeBlock(t *testing.T) {
+func TestQueueMovesARemnantOutOfALargeBlock(t *testing.T) {
 	var q Output
 	copy(q.Extend(miB), noise)
 	q.Commit()
 	q.Discard(miB - 10)
-	q.KeepCopy()
-	require.LessOrEqual(t, chainSize(q.head), 256)
-	sameBytes(t, noise[miB-10:miB], unsent(t, &q))
+	var queue Queue
+	queue.Take(&q, false)
+	require.LessOrEqual(t, chainSize(queue.out.head), 256)
+	sameBytes(t, noise[miB-10:miB], unsent(t, &queue.out))
+
+	queue.Write(noise[:miB])
+	queue.Discard(miB)
+	queue.Trim()
+	require.LessOrEqual(t, chainSize(queue.out.head), 256)
+	sameBytes(t, noise[miB-10:miB], unsent(t, &queue.out))
 }
 
 func TestBlockSizeIsReadAtEachAllocation(t *testing.T) {

@@ -192,7 +192,7 @@ func (s *Stream) Send(head *block.Block, offset int, _ bool) (int, error) {
 		return 0, syscall.EPIPE
 	}
 	// A copy, because the write goes on after a timeout, when the caller's memory is its own again.
-	s.output = flatten(head, offset, maxPacket)
+	s.output = block.Join(head, offset, maxPacket)
 	s.inFlight, s.busy, s.wrote = s.output.Len, true, true
 	go s.write()
 	return s.inFlight, ErrWouldBlock

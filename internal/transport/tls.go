@@ -105,7 +105,7 @@ func (t *TLS) Send(head *block.Block, offset int, cork bool) (int, error) {
 	}
 	plain := head.Bytes()[offset:]
 	if head.Next != nil && len(plain) < recordSize { // or each small block would be a record
-		all := flatten(head, offset, sealSize)
+		all := block.Join(head, offset, sealSize)
 		defer all.Release()
 		plain = all.Bytes()
 	}

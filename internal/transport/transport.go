@@ -130,17 +130,3 @@ func Unacknowledged(fd int, shut bool) Undelivered {
 	}
 	return Undelivered{Kernels: n, Unsure: !known}
 }
-
-// flatten copies up to limit bytes of the chain that starts at head.Buf[offset] into one block.
-func flatten(head *block.Block, offset, limit int) *block.Block {
-	size := -offset
-	for b := head; b != nil && size < limit; b = b.Next {
-		size += b.Len
-	}
-	size = min(size, limit)
-	all := block.Get(size)
-	for b := head; all.Len < size; b, offset = b.Next, 0 {
-		all.Len += copy(all.Buf[all.Len:size], b.Bytes()[offset:])
-	}
-	return all
-}

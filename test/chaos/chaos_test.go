@@ -101,6 +101,7 @@ func runChaos(t *testing.T, seed int64) {
 		testkit.Eventually(t, func() bool { return s.open.Load() == 0 }, s.name+" to notice that its clients have left")
 		require.NoError(t, s.Shutdown(testkit.Context(t)))
 	}
+	runPushChaos(t, random)
 	testkit.Eventually(t, func() bool {
 		runtime.GC() // the blocks of closed connections are left to the collector
 		now := netpoll.ReadStats()

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"fmt"
 	"io"
 	"math"
 	"math/rand"
@@ -213,4 +214,44 @@ func TestWriteThatTakesTheSocketsErrorLeavesReadNoCleanEnd(t *testing.T) {
 	require.ErrorIs(t, err, syscall.ETIMEDOUT)
 	testkit.CloseWrite(t, peer) // a dead socket reads like this once its error is taken
 	assert.ErrorIs(t, testkit.Await(t, testkit.GoRead(c)), syscall.ETIMEDOUT)
+}
+
+func TestBurstsShareSystemCalls(t *testing.T) {
+	testkit.OnPollers(t, 1, 1, func() {
+		const burst = 1000
+		c, peer := testkit.Pair(t, "tcp")
+		var group netpoll.Group
+		require.NoError(t, group.Add(c))
+		var calls atomic.Int64
+		inject(t, func(call sys.Call, _ int) (int, error) {
+			if call == sys.CallSend {
+				calls.Add(1)
+			}
+			return 0, nil
+		})
+		for _, send := range []func([]byte){group.Send, func(p []byte) { require.NoError(t, netpoll.Send(c, p)) }} {
+			testkit.TimedTrial(t, time.Millisecond, func() error {
+				calls.Store(0)
+				for i := 0; i < burst; i++ {
+					send([]byte("x"))
+				}
+				testkit.Expect(t, peer, strings.Repeat("x", burst))
+				if calls.Load() > burst/2 {
+					return fmt.Errorf("%d calls for %d messages", calls.Load(), burst)
+				}
+				return nil
+			})
+		}
+	})
+}
+
+func TestSendErrorUnderAQueueIsAReset(t *testing.T) {
+	c, peer := testkit.CheckedPair(t)
+	require.NoError(t, netpoll.Send(c, testkit.Overflow()))
+	failNext(t, sys.CallSend, 1, syscall.EHOSTUNREACH)
+	rest := testkit.Go(func() error { _, err := io.Copy(io.Discard, peer); return err })
+	testkit.Eventually(t, func() bool { return netpoll.Unsent(c) == 0 }, "the queue to be dropped")
+	assert.ErrorIs(t, netpoll.Send(c, []byte("after a gap")), syscall.EHOSTUNREACH)
+	require.NoError(t, c.Close())
+	assert.ErrorIs(t, testkit.Await(t, rest), syscall.ECONNRESET)
 }
