@@ -1,6 +1,7 @@
 // Websocket is a broadcast chat on gobwas/ws: each message goes to every client,
-// its sender included. An idle client holds no goroutine, and one that reads too
-// slowly is dropped without delaying the rest.
+// its sender included. It shows a Group, and SetReadIdle. An idle client holds no
+// goroutine, a silent one is pinged, and one that reads too slowly is dropped
+// without delaying the rest.
 //
 //	go run -C examples/websocket .
 //
@@ -18,6 +19,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/gobwas/ws"
 
@@ -37,7 +39,7 @@ func run(addr string) error {
 	defer stop()
 
 	chat := new(room)
-	loop, err := chat.newEventLoop()
+	loop, err := chat.newEventLoop(30 * time.Second)
 	if err != nil {
 		return err
 	}
@@ -51,7 +53,7 @@ func run(addr string) error {
 		return err
 	}
 
-	chat.dismissAll(ws.StatusGoingAway)
+	chat.broadcast(goodbye(ws.StatusGoingAway))
 	ctx, cancel := context.WithTimeout(context.Background(), 2*timeout)
 	defer cancel()
 	return loop.Shutdown(ctx)

@@ -5,11 +5,12 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
+	"github.com/gobwas/ws"
 	"github.com/stretchr/testify/require"
 
-	"github.com/netpoll/netpoll"
 	"github.com/netpoll/netpoll/examples/internal/program"
 	"github.com/netpoll/netpoll/internal/testkit"
 )
@@ -84,27 +85,94 @@ func TestStalledClientIsDropped(t *testing.T) {
 	require.EqualValues(t, -1, closeStatus(t, stalled))
 }
 
-func TestIdleClientsHoldNoGoroutine(t *testing.T) {
-	const clients = 50
+// serve runs a room in the test's own process.
+func serve(t *testing.T, pingAfter time.Duration) (*room, net.Addr) {
 	testkit.CheckLeaks(t)
-	loop, err := new(room).newEventLoop()
+	chat := new(room)
+	loop, err := chat.newEventLoop(pingAfter)
 	require.NoError(t, err)
 	ln := testkit.Listen(t, "tcp")
 	served := testkit.Go(func() error { return loop.Serve(ln) })
+	t.Cleanup(func() {
+		require.NoError(t, testkit.Await(t, testkit.GoShutdown(t, loop)))
+		require.NoError(t, testkit.Await(t, served))
+	})
+	return chat, ln.Addr()
+}
 
+// joinRaw connects a client whose frames the test writes and reads itself.
+func joinRaw(t *testing.T, addr net.Addr) net.Conn {
+	c := testkit.DialNet(t, addr)
+	testkit.Send(t, c, "GET / HTTP/1.1\r\nHost: chat\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
+		"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n")
+	testkit.Expect(t, c, "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
+		"Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n")
+	return c
+}
+
+func sendFrames(t *testing.T, c net.Conn, frames ...ws.Frame) {
+	var all []byte
+	for _, frame := range frames {
+		all = append(all, ws.MustCompileFrame(ws.MaskFrame(frame))...)
+	}
+	testkit.Send(t, c, all)
+}
+
+func expectFrames(t *testing.T, c net.Conn, frames ...ws.Frame) {
+	for _, frame := range frames {
+		testkit.Expect(t, c, ws.MustCompileFrame(frame))
+	}
+}
+
+func TestIdleClientsHoldNoGoroutine(t *testing.T) {
+	const clients = 50
+	chat, addr := serve(t, time.Hour)
 	before := testkit.Goroutines()
 	for i := 0; i < clients; i++ {
-		c := testkit.DialNet(t, ln.Addr())
-		testkit.Send(t, c, "GET / HTTP/1.1\r\nHost: chat\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
-			"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n")
-		testkit.Expect(t, c, "HTTP/1.1 101")
+		joinRaw(t, addr)
 	}
 	if !testkit.Portable {
 		testkit.Eventually(t, func() bool { return testkit.Goroutines() < before+clients/5 }, "the goroutines to end")
 	}
-	require.Equal(t, clients, netpoll.ReadStats().Open)
-	require.NoError(t, ln.Close())
-	require.NoError(t, testkit.Await(t, served))
+	testkit.Eventually(t, func() bool { return chat.members.Len() == clients }, "all to be members")
+}
+
+func TestSilentMemberIsPinged(t *testing.T) {
+	_, addr := serve(t, testkit.Briefly)
+	c, ping := joinRaw(t, addr), ws.NewPingFrame(nil)
+	expectFrames(t, c, ping, ping)
+	sendFrames(t, c, ws.NewPongFrame(nil))
+	expectFrames(t, c, ping, ping)
+}
+
+func TestFragments(t *testing.T) {
+	_, addr := serve(t, time.Hour)
+	first, middle := ws.NewFrame(ws.OpText, false, []byte("a")), ws.NewFrame(ws.OpContinuation, false, []byte("b"))
+	last, whole := ws.NewFrame(ws.OpContinuation, true, []byte("c")), ws.NewBinaryFrame([]byte("d"))
+	c := joinRaw(t, addr)
+	sendFrames(t, c, first, ws.NewPingFrame([]byte("p")), middle, last, whole, first, last)
+	expectFrames(t, c, ws.NewPongFrame([]byte("p")), ws.NewTextFrame([]byte("abc")), whole, ws.NewTextFrame([]byte("ac")))
+
+	for _, misplaced := range [][]ws.Frame{{last}, {first, whole}} {
+		c := joinRaw(t, addr)
+		sendFrames(t, c, misplaced...)
+		expectFrames(t, c, goodbye(ws.StatusProtocolError))
+		testkit.ExpectClosed(t, c)
+	}
+}
+
+func TestNothingFollowsTheGoodbye(t *testing.T) {
+	chat, addr := serve(t, time.Hour)
+	early, hello, farewell := joinRaw(t, addr), ws.NewTextFrame([]byte("hello")), goodbye(ws.StatusGoingAway)
+	sendFrames(t, early, hello)
+	expectFrames(t, early, hello)
+
+	chat.broadcast(farewell)
+	late := joinRaw(t, addr)
+	for _, c := range []net.Conn{early, late} {
+		sendFrames(t, c, hello, ws.NewPingFrame(nil), goodbye(ws.StatusNormalClosure))
+		testkit.ExpectRest(t, c, ws.MustCompileFrame(farewell))
+	}
 }
 
 func TestBadInputClosesItsConnection(t *testing.T) {

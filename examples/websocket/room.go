@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"sync"
@@ -9,84 +10,92 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/netpoll/netpoll"
-	"github.com/netpoll/netpoll/mux"
 )
 
 const (
 	maxHandshake = 8 << 10
 	maxMessage   = 64 << 10
-	maxBacklog   = 1 << 20 // bytes queued for one client
+	maxBacklog   = 1 << 20 // bytes queued for one member
 
 	timeout = 5 * time.Second // for the handshake, a frame that has begun, and a write
 )
 
 type room struct {
-	// A set of *member. Not a map under a lock: dropping a member during a
-	// broadcast may run its close callback there and then.
-	members sync.Map
+	members netpoll.Group
+
+	// Every frame is sent under mu, so that none can follow a close frame.
+	mu      sync.Mutex
+	closed  bool
+	scratch bytes.Buffer
 }
 
-type memberKey struct{}
-
-func (r *room) newEventLoop() (netpoll.EventLoop, error) {
+// newEventLoop serves the room, and pings each member that has been silent for pingAfter.
+func (r *room) newEventLoop(pingAfter time.Duration) (netpoll.EventLoop, error) {
+	ping := func(c netpoll.Connection) { r.send(c, ws.NewPingFrame(nil)) }
+	onConnect := func(ctx context.Context, c netpoll.Connection) context.Context {
+		if upgrade(c) != nil || r.join(c) != nil || netpoll.SetReadIdle(c, pingAfter, ping) != nil {
+			c.Close()
+		}
+		return ctx
+	}
 	return netpoll.NewEventLoop(r.onFrame,
-		netpoll.WithOnConnect(r.join),
-		netpoll.WithFramer(framer{}),
+		netpoll.WithOnConnect(onConnect),
+		netpoll.WithFramer(framer{}), // which sees only what follows OnConnect
+		netpoll.WithWriteBufferLimit(maxBacklog),
 		netpoll.WithReadTimeout(timeout),
 		netpoll.WithWriteTimeout(timeout),
 	)
 }
 
-// join makes the HTTP handshake. The framer sees only what follows OnConnect.
-func (r *room) join(ctx context.Context, c netpoll.Connection) context.Context {
-	slow := time.AfterFunc(timeout, func() { c.Close() })
-	defer slow.Stop()
+// upgrade makes the HTTP handshake.
+func upgrade(c netpoll.Connection) error {
+	_ = c.SetReadDeadline(time.Now().Add(timeout)) // if c has closed, Upgrade fails too
 	_, err := ws.Upgrade(struct {
 		io.Reader
 		io.Writer
 	}{io.LimitReader(c, maxHandshake), c})
 	if err != nil {
-		c.Close()
-		return ctx
+		return err
 	}
-
-	m := &member{conn: c, outbox: mux.NewShardQueue(1, c), state: ws.StateServerSide}
-	r.members.Store(m, nil)
-	_ = c.AddCloseCallback(func(netpoll.Connection) error { // in time: teardown waits for OnConnect
-		r.members.Delete(m)
-		return nil
-	})
-	return context.WithValue(ctx, memberKey{}, m)
+	return c.SetReadTimeout(timeout) // in place of the deadline
 }
 
-func (r *room) onFrame(ctx context.Context, c netpoll.Connection) error {
-	m := ctx.Value(memberKey{}).(*member)
-	frame, err := ws.ReadFrame(c) // whole already, so this does not wait
-	if err != nil {
-		return c.Close()
+// join needs no counterpart, as a connection leaves its groups when it closes.
+func (r *room) join(c netpoll.Connection) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return netpoll.Send(c, r.encode(goodbye(ws.StatusGoingAway)))
 	}
-	if message, ok := m.receive(frame); ok {
-		encoded := ws.MustCompileFrame(message)
-		r.each(func(m *member) { m.send(encoded) })
-	}
-	return nil
+	return r.members.Add(c)
 }
 
-func (r *room) dismissAll(status ws.StatusCode) {
-	var all sync.WaitGroup
-	r.each(func(m *member) {
-		all.Add(1)
-		go func() {
-			defer all.Done()
-			m.dismiss(status)
-		}()
-	})
-	all.Wait()
+// send queues a frame for one member. After a close frame, it closes the connection.
+func (r *room) send(c netpoll.Connection, frame ws.Frame) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closed && netpoll.Send(c, r.encode(frame)) != nil || frame.Header.OpCode == ws.OpClose {
+		c.Close() // what is queued still goes out
+	}
 }
 
-func (r *room) each(visit func(*member)) {
-	r.members.Range(func(m, _ any) bool {
-		visit(m.(*member))
-		return true
-	})
+// broadcast queues a frame for every member. After a close frame, the room sends nothing more.
+func (r *room) broadcast(frame ws.Frame) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closed {
+		r.members.Send(r.encode(frame))
+		r.closed = frame.Header.OpCode == ws.OpClose
+	}
+}
+
+// encode can reuse one buffer, because neither kind of Send keeps its argument.
+func (r *room) encode(frame ws.Frame) []byte {
+	r.scratch.Reset()
+	ws.MustWriteFrame(&r.scratch, frame)
+	return r.scratch.Bytes()
+}
+
+func goodbye(status ws.StatusCode) ws.Frame {
+	return ws.NewCloseFrame(ws.NewCloseFrameBody(status, ""))
 }
