@@ -1,8 +1,11 @@
-// Kv is an in-memory store that speaks the Redis protocol: PING, GET, SET, DEL
-// and INCR. It shows a custom Framer, and one Flush for a pipeline of commands.
+// Kv is an in-memory store that speaks the Redis protocol: PING, GET, SET, DEL,
+// INCR, SUBSCRIBE, UNSUBSCRIBE and PUBLISH. It shows a custom Framer, one Flush
+// for a pipeline of commands, and a Group for each channel.
 //
 //	go run ./examples/kv
 //	redis-cli -p 7001 set greeting hello
+//	redis-cli -p 7001 subscribe news
+//	redis-cli -p 7001 publish news hello
 //	redis-benchmark -p 7001 -t ping,set,get,incr -P 16 -q
 package main
 
@@ -31,13 +34,7 @@ func run(addr string) error {
 	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	db := &store{values: map[string]string{}}
-	loop, err := netpoll.NewEventLoop(db.onRequest,
-		netpoll.WithFramer(commandFramer{}),
-		netpoll.WithMaxMessageSize(maxCommand),
-		netpoll.WithReadTimeout(30*time.Second), // for a command that has begun, not for a quiet client
-		netpoll.WithWriteTimeout(30*time.Second),
-	)
+	loop, err := newServer().newEventLoop()
 	if err != nil {
 		return err
 	}
@@ -54,28 +51,4 @@ func run(addr string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	return loop.Shutdown(ctx)
-}
-
-// maxBatch bounds the replies that are gathered for one Flush.
-const maxBatch = 64 << 10
-
-// onRequest is called with at least one whole command. It goes on to serve
-// those behind it, so that a pipeline's replies cost one system call.
-func (db *store) onRequest(_ context.Context, c netpoll.Connection) error {
-	r, w := c.Reader(), c.Writer()
-	input, _ := r.Peek(r.Len()) // asking for what is buffered cannot fail
-	served := 0
-	for room := make([][]byte, 0, 4); w.MallocLen() < maxBatch; {
-		args, size, _ := parse(input[served:], room)
-		if size == 0 {
-			break // a partial or invalid command is the framer's business
-		}
-		db.execute(args, reply{w})
-		served += size
-	}
-	_ = r.Skip(served)
-	if err := w.Flush(); err != nil {
-		return c.Close()
-	}
-	return r.Release()
 }

@@ -12,42 +12,6 @@ type store struct {
 	values map[string]string
 }
 
-// execute runs one command. Its words are on loan, so it copies those it keeps.
-func (db *store) execute(words [][]byte, r reply) {
-	if len(words) == 0 {
-		return
-	}
-	switch name, args := words[0], words[1:]; {
-	case is(name, "get") && len(args) == 1:
-		db.get(args[0], r)
-	case is(name, "set") && len(args) == 2:
-		db.set(args[0], args[1], r)
-	case is(name, "incr") && len(args) == 1:
-		db.incr(args[0], r)
-	case is(name, "del") && len(args) > 0:
-		db.del(args, r)
-	case is(name, "ping") && len(args) == 0:
-		r.raw("+PONG\r\n")
-	case is(name, "ping") && len(args) == 1:
-		r.bulk(string(args[0]))
-	default:
-		r.raw("-ERR unknown command, or wrong number of arguments\r\n")
-	}
-}
-
-// is reports whether word spells the lower-case name, in either case.
-func is(word []byte, name string) bool {
-	if len(word) != len(name) {
-		return false
-	}
-	for i, b := range word {
-		if b|0x20 != name[i] {
-			return false
-		}
-	}
-	return true
-}
-
 func (db *store) get(key []byte, r reply) {
 	db.mu.RLock()
 	defer db.mu.RUnlock()
