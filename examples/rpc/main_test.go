@@ -6,7 +6,9 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -96,6 +98,36 @@ func TestHalfClosedClientGetsEveryReply(t *testing.T) {
 		testkit.CloseWrite(t, c)
 		require.Equal(t, want, repliesToEnd(t, c))
 	}
+}
+
+func TestClientThatDoesNotReadIsSlowedDown(t *testing.T) {
+	const size = 64 << 10
+	testkit.CheckLeaks(t)
+	var answered atomic.Int64
+	text := strings.Repeat("x", size)
+	loop, err := server{"get": func(string) (string, error) { answered.Add(1); return text, nil }}.newEventLoop()
+	require.NoError(t, err)
+	ln := testkit.Listen(t, "tcp")
+	served := testkit.Go(func() error { return loop.Serve(ln) })
+
+	const most = maxCalls + (maxBacklog+testkit.PastKernelBuffers)/size
+	c, requests := testkit.DialNet(t, ln.Addr()), []byte(nil)
+	for id := uint64(0); id <= most; id++ {
+		requests = append(requests, message{id: id, text: "get:"}.encode()...)
+	}
+	testkit.Send(t, c, requests)
+	testkit.CloseWrite(t, c)
+	testkit.Eventually(t, func() bool { return answered.Load() > maxCalls }, "the first calls")
+	time.Sleep(testkit.Moment)
+	require.LessOrEqual(t, answered.Load(), int64(most))
+
+	replies := repliesToEnd(t, c)
+	require.Len(t, replies, most+1)
+	for id, reply := range replies {
+		require.True(t, reply == text, "reply %d differs", id)
+	}
+	require.NoError(t, loop.Shutdown(testkit.Context(t)))
+	require.NoError(t, testkit.Await(t, served))
 }
 
 func TestInterruptFinishesCalls(t *testing.T) {

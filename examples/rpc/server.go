@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -9,9 +10,14 @@ import (
 	"github.com/netpoll/netpoll"
 )
 
-// maxCalls is how many calls of one connection run at once. Further requests
-// stay unread, which slows the client down.
-const maxCalls = 128
+const (
+	// maxCalls is how many calls of one connection run at once. Further requests
+	// stay unread, which slows the client down.
+	maxCalls = 128
+
+	// maxBacklog is how many bytes of replies are queued for one connection.
+	maxBacklog = 1 << 20
+)
 
 type method func(arg string) (result string, err error)
 
@@ -25,6 +31,7 @@ func (s server) newEventLoop() (netpoll.EventLoop, error) {
 	return netpoll.NewEventLoop(s.onRequest,
 		netpoll.WithFramer(framer),
 		netpoll.WithMaxMessageSize(headerSize+maxText),
+		netpoll.WithWriteBufferLimit(maxBacklog),
 		netpoll.WithReadTimeout(10*time.Second),
 		netpoll.WithWriteTimeout(10*time.Second),
 		netpoll.WithOnPrepare(func(netpoll.Connection) context.Context {
@@ -42,15 +49,25 @@ func (s server) onRequest(ctx context.Context, c netpoll.Connection) error {
 	slots <- struct{}{}
 	release := netpoll.Hold(c) // a half-close or Shutdown now waits for the reply
 	go func() {
-		defer release()
-		// Write is safe from many goroutines. Unlike a ShardQueue it waits, so a
-		// client that does not read cannot pile up replies.
-		if _, err := c.Write(s.answer(request).encode()); err != nil {
-			c.Close()
-		}
-		<-slots
+		reply(c, s.answer(request).encode(), func() { <-slots; release() })
 	}()
 	return nil
+}
+
+// reply calls done once the frame is queued, or c has closed. While the queue is
+// full the call keeps its slot, but no goroutine. So a client that does not read
+// is slowed down, and neither loses replies nor piles them up.
+func reply(c netpoll.Connection, frame []byte, done func()) {
+	err := netpoll.Send(c, frame)
+	if errors.Is(err, netpoll.ErrWriteBufferFull) {
+		if err = netpoll.AfterRoom(c, len(frame), func() { reply(c, frame, done) }); err == nil {
+			return
+		}
+	}
+	if err != nil {
+		c.Close()
+	}
+	done()
 }
 
 func (s server) answer(request message) message {
