@@ -106,6 +106,7 @@ func unordered(s *scenario)   { s.spec.Unordered = true }
 
 func sameCore(s *scenario) { s.sameCore = true }
 func twin(s *scenario)     { s.twin = true }
+func hog(s *scenario)      { s.hog = true }
 func garbage(s *scenario)  { s.neighbours.Garbage = true }
 
 func computing(n int) func(*scenario)     { return func(s *scenario) { s.neighbours.Computing = n } }
@@ -256,6 +257,9 @@ var allRows = func() []row {
 	for _, name := range paths {
 		vary(name, "busy", "pinned, beside 2 computing goroutines", pinned, computing(2))
 	}
+	add("bulk-busy", "as 1m, unpinned, beside 8 computing goroutines", rate, 1, echo(8, mib, mayBlock, unpinned, computing(8)))
+	add("slow-handlers", "1,000 connections, 256 B, unpinned, beside 8 whose handlers compute for 50 ms", rate, 1,
+		echo(1000, 256, mayBlock, unpinned, func(s *scenario) { s.spec.SlowConns = 8 }))
 	group = "collecting"
 	for _, name := range paths {
 		vary(name, "gc", "pinned, beside a goroutine that keeps the collector running", pinned, garbage)
@@ -264,6 +268,8 @@ var allRows = func() []row {
 	for _, name := range []string{"single", "client-1", "many"} {
 		vary(name, "one-core", "both ends on one core", pinned, sameCore)
 		vary(name, "quota", "GOMAXPROCS 16 on one core", pinned, procs(16))
+		vary(name, "hog", "another process computes on the same core", pinned, hog)
+		vary(name, "quota-hog", "GOMAXPROCS 16 on one core, where another process computes", pinned, procs(16), hog)
 	}
 	for _, name := range []string{"single", "many"} {
 		vary(name, "twin", "two servers on one core and their loads on the other", pinned, twin)

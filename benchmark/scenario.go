@@ -27,11 +27,14 @@ type scenario struct {
 	procs        int  // the contestant's GOMAXPROCS, if not the default
 	sameCore     bool // the other end shares the contestant's core
 	twin         bool // a second copy of the server, with a load of its own, shares the cores
+	hog          bool // another process computes on the contestant's core
 	neighbours   work.Neighbours
 	halfCapacity bool // pace requests at half the rate that the baseline can serve
 }
 
-func (s *scenario) hasNeighbours() bool { return s.neighbours != work.Neighbours{} }
+func (s *scenario) hasNeighbours() bool {
+	return s.neighbours != work.Neighbours{} || s.spec.SlowConns > 0
+}
 
 func (s *scenario) baseline() contestant { return s.contestants[1] }
 

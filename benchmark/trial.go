@@ -45,7 +45,7 @@ func (b *bench) measure(ctx context.Context, rows []row) results {
 		if _, planned := fields[r.scenario]; !planned {
 			plan = append(plan, r)
 			fields[r.scenario] = slices.DeleteFunc(b.entered(b.withEarlier(r.contestants)), func(c contestant) bool {
-				return !b.build(ctx, c.program, r.opponent(), floor.program)
+				return !b.build(ctx, c.program, r.opponent(), floor.program) || r.hog && !b.build(ctx, stdNet.program)
 			})
 		}
 	}
@@ -153,6 +153,15 @@ func (b *bench) trial(ctx context.Context, r row, c contestant, round int) (s sa
 		spec.Addr = t.freeAddress(spec.Network)
 		t.start(b.binaries[c.program], spec, subjectCores, r.procs)
 		t.start(b.binaries[r.opponent()], spec, otherCores, 0).tell(child.Command{Run: 2 * length})
+	}
+	if spec.SlowConns > 0 {
+		spec := spec
+		spec.Conns, spec.Size = spec.SlowConns, spec.Size+1
+		t.start(b.binaries[r.opponent()], spec, otherCores, 0).tell(child.Command{Run: 2 * length})
+	}
+	if r.hog {
+		idle := work.Spec{Network: "tcp", Addr: t.freeAddress("tcp"), Size: spec.Size}
+		t.start(b.binaries[stdNet.program], idle, subjectCores, 0).tell(child.Command{Start: work.Neighbours{Computing: 1}})
 	}
 	warmUp := length / 6
 	load.ask(child.Command{Run: warmUp})

@@ -36,6 +36,7 @@ type Spec struct {
 
 	Sleep      time.Duration // the handler sleeps
 	Burn       int           // the handler computes for this many steps
+	SlowConns  int           // further connections, with frames a byte longer, for each of which the handler computes for about 50 ms
 	Clone      bool          // the handler copies each frame to the heap
 	FlushEach  bool          // flush each reply, even if more requests are buffered
 	HangUp     bool          // the floor closes after replying, which leaves the client no port in TIME_WAIT

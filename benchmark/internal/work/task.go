@@ -18,6 +18,13 @@ func (s Spec) Task() (Task, error) {
 		return func([]byte) error { time.Sleep(s.Sleep); return nil }, nil
 	case s.Burn > 0:
 		return func([]byte) error { Burn(s.Burn); return nil }, nil
+	case s.SlowConns > 0:
+		return func(frame []byte) error {
+			if len(frame) > s.Size {
+				Burn(50_000_000)
+			}
+			return nil
+		}, nil
 	case s.Clone:
 		return func(frame []byte) error { cloned.Store(&bytes.Clone(frame)[0]); return nil }, nil
 	case s.Backend != "":
