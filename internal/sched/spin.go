@@ -11,6 +11,10 @@ const (
 	spinTime = 50 * time.Microsecond
 	// The number of quick exchanges in a row that must come before a spin.
 	leastProof, mostProof = 4, 1024
+	// longLoan is how long only a thread that computes keeps a core that it is offered.
+	longLoan = time.Millisecond
+	// loanShare bounds the time that is lost to such threads, as one part in so many.
+	loanShare = 32
 )
 
 // A spinner polls without sleeping for the next message of a quick exchange on one
@@ -22,6 +26,8 @@ type spinner struct {
 	streak int  // quick exchanges in a row
 	doubt  int  // how many more than leastProof are needed
 	spun   bool // the latest wait for events was a spin that found some
+
+	offerAfter clock.Instant // the core is not offered to other threads before this
 }
 
 // poll spins if the traffic calls for it, and reports whether events came.
@@ -40,7 +46,7 @@ func (s *spinner) poll(p Poller, lone bool) bool {
 			return true
 		}
 		if spent > spinTime/2 { // the peer is late, and may be waiting for this very core
-			yieldCore()
+			s.offerCore()
 		}
 	}
 	s.streak, s.doubt = 0, min(2*s.doubt+leastProof, mostProof-leastProof)
@@ -58,10 +64,24 @@ func (s *spinner) slept(d time.Duration) {
 // came meanwhile. With more Ps than cores, the thread that holds the rest of the
 // work is often waiting for this core. Letting it run gathers a round of events,
 // where sleeping would have this thread woken, and take the core, for each one.
-func glance(p Poller) (found bool) {
-	for i := 0; i < 4 && !found; i++ {
-		yieldCore()
+func (s *spinner) glance(p Poller) (found bool) {
+	for i := 0; i < 4 && !found && s.offerCore(); i++ {
 		found = p.Poll(0)
 	}
 	return found
+}
+
+// offerCore lets other threads run, and reports whether it did. A thread that computes
+// keeps the core for a whole time slice, whereas it must give way to one that wakes
+// from a sleep. So after a long loan no offer is made for a while.
+func (s *spinner) offerCore() bool {
+	from := clock.Now()
+	if from < s.offerAfter {
+		return false
+	}
+	yieldCore()
+	if loan := clock.Now().Sub(from); loan > longLoan {
+		s.offerAfter = from.Add(loanShare * min(loan, timeSlice))
+	}
+	return true
 }

@@ -112,7 +112,7 @@ func (t *Turns) AwaitEvents(lone bool) {
 // waitWithP waits a little for events, if that pays, and reports whether any came.
 func (t *Turns) waitWithP(lone bool) bool {
 	if !t.contended {
-		return t.spin.poll(t.poller, lone) || (t.fewCores && glance(t.poller))
+		return t.spin.poll(t.poller, lone) || (t.fewCores && t.spin.glance(t.poller))
 	}
 	return t.poller.Poll(patience)
 }
