@@ -170,11 +170,7 @@ func (c *connection) open(ctx context.Context) (err error) {
 	}()
 	s := c.settings
 	if s.handshake != nil {
-		c.protect(func() { err = s.handshake(ctx, c) })
-		if err != nil {
-			c.closeWith(err)
-		}
-		if c.state.has(closed) {
+		if err := s.handshake(ctx, c); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/netpoll/netpoll/internal/buffer"
 	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/transport"
 )
 
 // Len returns the number of unread bytes buffered now.
@@ -207,6 +208,30 @@ func (c *connection) waitForInput(expiry clock.Instant) error {
 	return nil
 }
 
+// readBypassed waits for input and reads it from the socket, or from a layer on
+// that, for a caller that has bypassed the buffer. No read timeout applies.
+func (c *connection) readBypassed(from transport.Layer, p []byte) (_ int, err error) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.beginWait()
+	defer c.endWait()
+	for err == nil {
+		if c.state.has(closed | inputEnded) {
+			return 0, c.waitForInput(0)
+		}
+		switch n, readErr := from.Recv(p); {
+		case n > 0:
+			c.countReceived(n)
+			return n, nil
+		case readErr == transport.ErrWouldBlock:
+			err = c.waitForInput(0)
+		case readErr != nil:
+			c.endInput(readErr)
+		}
+	}
+	return 0, err
+}
+
 // madeRoom follows a read that consumes. It resumes a paused connection if it can.
 func (c *connection) madeRoom() {
 	if flags(c.state.bits.Load())&paused != 0 || c.traits&packets != 0 { // spelled out, so that this is inlined
@@ -242,8 +267,7 @@ func (c *connection) tidy() {
 func (c *connection) readMessage(p []byte, expiry clock.Instant) (int, error) {
 	size, err := c.awaitMessage(expiry)
 	n := min(size, len(p))
-	// The handshake reads a stream. So may a listener's wrapper, for all we know.
-	if c.state.has(handshaking) || c.traits.has(wrapped) {
+	if c.traits.has(wrapped) { // for all we know, a listener's wrapper gives a stream
 		size = n
 	}
 	c.in.Skip(size, p[:n])

@@ -77,6 +77,16 @@ func (c *connection) setNeed(position int64) {
 	}
 }
 
+// forgetRequests is for a handshake, after which the input starts afresh. The frame
+// is the reader's, and is forgotten only if the caller has taken its bytes.
+func (c *connection) forgetRequests(tookInput bool) {
+	if r := c.requests; r != nil {
+		if r.need, r.drainEnd, r.messages = 0, 0, nil; tookInput {
+			r.frame = frame{}
+		}
+	}
+}
+
 // hasRequest reports whether calling the handler could lead anywhere.
 func (c *connection) hasRequest() bool {
 	return c.Len() > 0 && c.in.WritePos() >= c.peekRequests().need && !c.pastDrainEnd()

@@ -62,7 +62,7 @@ const closed flags = 1<<3 - 1
 const (
 	// Who is running the user's code.
 	preparing   flags = (closed + 1) << iota // the handshake or OnPrepare
-	handshaking                              // the handshake
+	handshaking                              // a TLS handshake, which StartTLS may begin at any time
 	serving                                  // OnConnect or OnRequest, queued or begun
 	connecting                               // OnConnect has yet to return
 	notifying                                // OnDisconnect, queued or begun
@@ -73,7 +73,7 @@ const (
 	listening       // the socket is read: from the end of OnPrepare, or earlier if a call waits for input
 	paused          // the buffer is full
 	mustReceive     // input may be waiting that no event will announce
-	bypassed        // WriteTo is reading the socket itself
+	bypassed        // WriteTo or a handshake is reading the socket itself
 	watchingSilence // SetReadIdle is in force
 	mustTimeSilence // and the alarm may not be set for it
 
@@ -174,7 +174,7 @@ func (c *connection) checkInvariants(granted work) {
 	assert.That(granted&serveWork == 0 || s&preparing == 0, "the handler waits for OnPrepare")
 	assert.That(granted&notifyWork == 0 || s&(preparing|connecting) == 0, "OnDisconnect waits for OnConnect")
 	assert.That((p == phaseOpen) == (c.reason == stillOpen), "a closed connection has a reason")
-	assert.That(implies(handshaking, preparing), "the handshake is part of preparing")
+	assert.That(implies(handshaking, bypassed), "a handshake reads the socket itself")
 	assert.That(implies(connecting, serving|closed), "a pending OnConnect has been granted")
 	assert.That(implies(notifying, notified) && implies(notified, peerClosed), "OnDisconnect follows the peer's close")
 	assert.That(implies(inputEnded, peerClosed), "only the peer ends the input")
@@ -209,11 +209,13 @@ func (c *connection) advancePaused() {
 func (c *connection) advanceOpen() (todo work) {
 	s, callbacks := c.state.load(), c.callbacks()
 	assert.That(s&closed == 0, "callbacks are granted only while the connection is open")
-	if s&preparing != 0 {
+	if s&(preparing|handshaking) != 0 {
 		if s&(handshaking|draining) == handshaking|draining && c.due(c.graceEnd()) {
 			c.markClosed(byShutdown)
 		}
-		return 0
+		if c.state.has(preparing | closed) {
+			return 0
+		}
 	}
 	if s&(peerClosed|connecting|notified) == peerClosed && callbacks.onDisconnect != nil {
 		c.state.set(notifying | notified)
@@ -244,7 +246,7 @@ func (c *connection) advanceOpen() (todo work) {
 // close is yet to come, it sets the alarm for it.
 func (c *connection) closeIfDue(r *requests, callbacks *callbacks) {
 	s, settings := c.state.load(), c.settings
-	if s&(notifying|idling) != 0 || c.writer.has(writeWaiting) || r.holds > 0 {
+	if s&(notifying|idling|handshaking) != 0 || c.writer.has(writeWaiting) || r.holds > 0 {
 		return
 	}
 	inFrame := r.frame.deadline != 0 && !c.pastDrainEnd()
@@ -320,13 +322,22 @@ func (c *connection) interest() (want readiness) {
 // The beginning.
 
 func (c *connection) beginPreparing() { c.state.set(preparing) }
-func (c *connection) beginHandshake() { c.state.set(handshaking) }
 
-// endHandshake forgets what the handshake read. An end of input will be met again, through TLS.
-func (c *connection) endHandshake() { c.state.clear(handshaking | heard | inputEnded) }
+// beginHandshake follows beginBypass. Shutdown treats the connection as a new one from here on.
+func (c *connection) beginHandshake() {
+	c.born = clock.Now().Millis()
+	c.state.set(handshaking)
+}
+
+// endHandshake ends the bypass too, and forgets what has been read.
+func (c *connection) endHandshake() {
+	c.state.clear(handshaking | bypassed | heard)
+	c.listen()
+	c.receive() // no event announces what crypto/tls has read ahead
+}
 
 func (c *connection) endPreparing() {
-	c.state.clear(preparing | handshaking)
+	c.state.clear(preparing)
 	if c.listen(); c.state.has(draining) {
 		c.receive() // which beginDraining could not do yet
 	}

@@ -137,7 +137,7 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 		return 0, err
 	}
 	defer c.unlockCall(&c.writeLock)
-	if _, err := c.writeLocked(nil, expiry); err != nil {
+	if _, err := c.writeLocked(nil, expiry); err != nil || c.upper.Load() != nil { // StartTLS may have come in between
 		return 0, err
 	}
 	w := writeWait{expiry: expiry}
@@ -174,6 +174,10 @@ func (c *connection) spliceTo(dst *connection) (total int64, err error) {
 	}
 	defer pipe.Close()
 	c.mu.Lock()
+	if c.state.has(bypassed) || c.upper.Load() != nil { // StartTLS has come in between
+		c.mu.Unlock()
+		return 0, nil
+	}
 	c.beginBypass()
 	c.unlock()
 	defer func() {
@@ -197,10 +201,7 @@ func (c *connection) spliceTo(dst *connection) (total int64, err error) {
 			return total, err
 		}
 		n, err := dst.sendInKernel(int64(filled), drain)
-		if total += n; err == nil && n < int64(filled) {
-			err = io.ErrShortWrite
-		}
-		if err != nil {
+		if total += n; err != nil || n < int64(filled) {
 			c.takeBack(&pipe, filled-int(n))
 			return total, err
 		}

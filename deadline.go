@@ -115,9 +115,6 @@ func (c *connection) timedOut(errno syscall.Errno) error { return &exception{err
 
 // expiry returns when a wait that starts now runs out of its timeout, or zero if there is none.
 func (c *connection) expiry(d direction) clock.Instant {
-	if c.state.has(handshaking) { // which has a timeout of its own
-		return 0
-	}
 	return clock.After(c.timeout(d))
 }
 

@@ -155,7 +155,6 @@ func dial(ctx context.Context, d *net.Dialer, network, address string, list []Op
 		return nil, err
 	}
 	if opts.handshake != nil {
-		opts.tlsClient = true
 		opts.serverName, _, _ = net.SplitHostPort(address) // a unix path names no server
 	}
 	return openDialled(ctx, socket.(socketConn), network, opts)

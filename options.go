@@ -83,7 +83,6 @@ type settings struct {
 	handshake        func(context.Context, *connection) error
 	handshakeTimeout time.Duration
 	hasCertificate   bool
-	tlsClient        bool // whatever the config is fit for
 	serverName       string
 
 	timeouts               [2]time.Duration // by direction

@@ -29,12 +29,19 @@ const (
 	recordsPerRead = 64
 )
 
-// Handshake runs the TLS handshake over plain, and blocks: crypto/tls cannot resume
-// one that has met a layer that would block. If ctx ends first, it closes plain.
-// The result is of no use until Start. A client's config is cloned.
-func Handshake(ctx context.Context, plain net.Conn, config *tls.Config, client bool) (*TLS, error) {
-	t := &TLS{}
-	t.wire.Conn = plain
+// A Plain is the connection that a handshake runs over. Its Read is not used.
+type Plain interface {
+	net.Conn
+	// Await is from.Recv, except that it waits for a byte or for the end of the input.
+	Await(from Layer, p []byte) (int, error)
+}
+
+// Handshake puts TLS on top of inner, from which early has been read already. It
+// blocks in plain's methods, as crypto/tls cannot resume a handshake that has met a
+// layer that would block. If ctx ends first, it closes plain. The result is of no
+// use until Start. A client's config is cloned.
+func Handshake(ctx context.Context, plain Plain, inner Layer, early []byte, config *tls.Config, client bool) (*TLS, error) {
+	t := &TLS{wire: wire{Plain: plain, inner: inner, handshaking: true, early: early}}
 	if client {
 		config = config.Clone()
 		config.Renegotiation = tls.RenegotiateNever // it is a handshake inside Read, which cannot wait here
@@ -51,10 +58,9 @@ func Handshake(ctx context.Context, plain net.Conn, config *tls.Config, client b
 	return t, nil
 }
 
-// Start moves t from the connection that did the handshake to the layer beneath
-// that. early is what had been read from inner beyond the end of the handshake.
-func (t *TLS) Start(inner Layer, early []byte, owner Owner) {
-	if t.wire.inner, t.wire.early = inner, early; t.tickets != nil {
+// Start moves t from the connection that did the handshake to the layer beneath that.
+func (t *TLS) Start(owner Owner) {
+	if t.wire.handshaking = false; t.tickets != nil {
 		t.tickets.owner = owner
 	}
 }

@@ -20,10 +20,11 @@ var errNoRecord error = &net.OpError{Op: "read", Err: os.ErrDeadlineExceeded}
 // connection. After that its reads do not wait and its writes only queue, as
 // crypto/tls cannot go on after a write that fails.
 type wire struct {
-	net.Conn
-	inner Layer // nil until the handshake is over
+	Plain
+	inner       Layer
+	handshaking bool
 
-	early []byte // arrived along with the end of the handshake
+	early []byte // read from inner before the handshake began
 	dry   bool   // inner has no more for now
 
 	mu       sync.Mutex
@@ -37,14 +38,14 @@ type wire struct {
 
 func (w *wire) Read(p []byte) (int, error) {
 	switch {
-	case w.inner == nil:
-		return w.Conn.Read(p)
 	case len(w.early) > 0:
 		n := copy(p, w.early)
 		if w.early = w.early[n:]; len(w.early) == 0 {
 			w.early = nil
 		}
 		return n, nil
+	case w.handshaking:
+		return w.Await(w.inner, p)
 	case w.dry:
 		return 0, errNoRecord
 	}
@@ -60,8 +61,8 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 func (w *wire) Write(p []byte) (int, error) {
-	if w.inner == nil {
-		return w.Conn.Write(p)
+	if w.handshaking {
+		return w.Plain.Write(p)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

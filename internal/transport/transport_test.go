@@ -140,6 +140,11 @@ func (u *tube) Send(head *block.Block, offset int, _ bool) (int, error) {
 func (u *tube) CloseWrite() error          { u.shut = true; return nil }
 func (*tube) Undelivered(bool) Undelivered { return Undelivered{} }
 
+// A pipeEnd carries a handshake, which so leaves the tubes alone.
+type pipeEnd struct{ net.Conn }
+
+func (e pipeEnd) Await(_ Layer, p []byte) (int, error) { return e.Read(p) }
+
 // securedPair returns the two ends of a session, with the tube beneath the client.
 func securedPair(t *testing.T) (client, server *TLS, beneath *tube) {
 	t.Helper()
@@ -150,21 +155,21 @@ func securedPair(t *testing.T) (client, server *TLS, beneath *tube) {
 	require.NoError(t, err)
 
 	a, b := net.Pipe()
+	up, down := new(bytes.Buffer), new(bytes.Buffer)
+	beneath = &tube{in: down, out: up}
 	failed := make(chan error, 1)
 	go func() {
 		var err error
 		config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}, SessionTicketsDisabled: true}
-		server, err = Handshake(context.Background(), b, config, false)
+		server, err = Handshake(context.Background(), pipeEnd{b}, &tube{in: up, out: down, room: 1 << 20}, nil, config, false)
 		failed <- err
 	}()
-	client, err = Handshake(context.Background(), a, &tls.Config{InsecureSkipVerify: true}, true)
+	client, err = Handshake(context.Background(), pipeEnd{a}, beneath, nil, &tls.Config{InsecureSkipVerify: true}, true)
 	require.NoError(t, err)
 	require.NoError(t, <-failed)
 
-	up, down := new(bytes.Buffer), new(bytes.Buffer)
-	beneath = &tube{in: down, out: up}
-	client.Start(beneath, nil, nil)
-	server.Start(&tube{in: up, out: down, room: 1 << 20}, nil, nil)
+	client.Start(nil)
+	server.Start(nil)
 	return client, server, beneath
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"math/rand"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -43,9 +44,17 @@ func failNext(t *testing.T, kind sys.Call, n int64, errno syscall.Errno) (awaitA
 	}
 }
 
+// inHandshake reports whether crypto/tls has called the caller for a handshake.
+func inHandshake() bool {
+	var callers [32]uintptr
+	return slices.ContainsFunc(callers[:runtime.Callers(0, callers[:])], func(pc uintptr) bool {
+		return strings.HasSuffix(runtime.FuncForPC(pc).Name(), ".handshakeContext")
+	})
+}
+
 func TestChaosWithPassingFaults(t *testing.T) {
 	// A kernel that gives EAGAIN sends a new edge later, and an injected one does
-	// not. That rules out accept, and recv in edge-triggered mode.
+	// not. That rules out accept, and recv in edge-triggered mode or in a handshake.
 	mayBlockFalsely := []sys.Call{sys.CallSend}
 	if !testkit.Edge {
 		mayBlockFalsely = append(mayBlockFalsely, sys.CallRecv)
@@ -65,6 +74,9 @@ func TestChaosWithPassingFaults(t *testing.T) {
 			var struck atomic.Int64
 			inject(t, func(call sys.Call, size int) (int, error) {
 				if !slices.Contains(fault.calls, call) || rand.Intn(3) != 0 {
+					return 0, nil
+				}
+				if call == sys.CallRecv && fault.err == syscall.EAGAIN && inHandshake() {
 					return 0, nil
 				}
 				struck.Add(1)
