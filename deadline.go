@@ -90,7 +90,7 @@ func (c *connection) setTimeout(d direction, timeout time.Duration) error {
 func (c *connection) setDeadline(d direction, t time.Time) error {
 	var at clock.Instant
 	if !t.IsZero() {
-		at = clock.Now().Add(time.Until(t))
+		at = clock.At(t)
 	}
 	if at == c.deadline(d) {
 		return nil

@@ -42,18 +42,24 @@ type conn struct {
 	secure *secureConn     // nil for plain HTTP
 	ctx    context.Context // what the user's ConnContext gave; set before the first request
 
-	mu           sync.Mutex
-	phase        atomic.Uint32 // changes under mu
-	afterPost    atomic.Bool   // the latest request was a POST
-	proof        proof
-	deadline     time.Time   // for reads, as last set from outside
-	idleDeadline time.Time   // what that was when the connection left, until it has resumed
-	idleTimer    *time.Timer // for idleDeadline, while resting
-	restedAt     time.Duration
-	primerRead   uint8 // how much of the primer net/http has
-	briefRests   uint8 // how many in a row
-	hasRested    bool
-	ignoreClose  bool // the next Close is net/http letting go
+	// These are guarded by the host's lock. Whoever sets idleDeadline holds mu as well.
+	idleDeadline instant // what deadline was when the connection left
+	place        int32   // one more than its index among the members, or zero
+
+	phase atomic.Uint32 // changes under mu
+
+	mu          sync.Mutex
+	proof       proof
+	deadline    instant // for reads; the socket is given it only when that matters
+	restedAt    uint32  // in wrapping milliseconds
+	readers     uint16  // the calls of read that are in progress
+	primerRead  uint8   // how much of the primer net/http has
+	briefRests  uint8   // how many there have been in a row
+	streak      uint8   // how many requests there have been since the last rest
+	afterPost   bool    // the latest request was a POST
+	isPost      bool    // the request in progress is
+	hasRested   bool
+	ignoreClose bool // the next Close is net/http letting go
 }
 
 // forServer returns the value by which net/http knows c.
@@ -116,35 +122,56 @@ func (c *conn) read(p []byte) (int, error) {
 		c.mu.Unlock()
 		return n, nil
 	}
-	mayRest := holdsNothing && c.limitWait()
-	c.mu.Unlock()
-
-	n, err := c.stream().Read(p)
-	if !mayRest {
-		return n, err
+	if c.deadline == longAgo && c.mayDelayDeadline() { // as a rule, the background read is called off before it begins
+		c.mu.Unlock()
+		return 0, os.ErrDeadlineExceeded
 	}
-	c.mu.Lock()
-	_ = c.socket.SetReadDeadline(c.deadline) // it never fails
-	c.mu.Unlock()
+	limit := c.deadline
+	if holdsNothing {
+		limit = min(limit, now()+instant(c.patience()))
+	}
+	mayRest := limit != c.deadline
+	n, err := c.readUntil(p, limit)
 	switch {
-	case err == nil || !errors.Is(err, os.ErrDeadlineExceeded):
+	case err == nil || !mayRest || !errors.Is(err, os.ErrDeadlineExceeded):
 		return n, err
 	case n > 0:
 		return n, nil
 	case c.leave():
 		return 0, io.EOF
 	}
-	return c.stream().Read(p)
+	c.mu.Lock()
+	return c.readUntil(p, c.deadline)
 }
 
-// limitWait has the next read time out when the connection is due to rest, unless
-// its deadline comes first. The caller holds mu.
-func (c *conn) limitWait() bool {
-	limit := time.Now().Add(c.patience())
-	if !c.deadline.IsZero() && c.deadline.Before(limit) {
-		return false
+// readUntil is called with mu held, and releases it.
+func (c *conn) readUntil(p []byte, limit instant) (int, error) {
+	if c.phase.Load() == released { // the socket has the deadline, unless a hijacker has given it a timeout
+		c.mu.Unlock()
+		return c.stream().Read(p)
 	}
-	return c.socket.SetReadDeadline(limit) == nil
+	c.applyDeadline(limit)
+	c.readers++
+	c.mu.Unlock()
+
+	n, err := c.stream().Read(p)
+
+	c.mu.Lock()
+	if c.readers--; limit != c.deadline && !c.mayDelayDeadline() {
+		c.applyDeadline(c.deadline)
+	}
+	c.mu.Unlock()
+	return n, err
+}
+
+// mayDelayDeadline reports whether the socket is not being read, and will only be read
+// through read. Of the six deadlines that net/http sets for a request, most govern no read.
+func (c *conn) mayDelayDeadline() bool {
+	return c.readers == 0 && c.secure == nil && c.phase.Load() != released
+}
+
+func (c *conn) applyDeadline(at instant) {
+	_ = c.socket.SetReadDeadline(at.time()) // it never fails
 }
 
 func (c *conn) write(p []byte) (int, error) {
@@ -172,53 +199,66 @@ func (c *conn) SetDeadline(t time.Time) error {
 }
 
 func (c *conn) SetReadDeadline(t time.Time) error {
+	at := instantOf(t)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.proof.noteReadDeadline()
 	switch phase := c.phase.Load(); {
 	case phase == leaving || phase == resting:
-		c.idleDeadline = t
-		c.setIdleTimer()
-	case phase == resuming && c.proof.step == awaitingRequest:
-		t = c.idleDeadline // the primer must not extend it
+		c.host.setIdleDeadline(c, at)
+	case phase == resuming && c.proof.step == awaitingRequest: // net/http is back where it was
+		at = c.idleDeadline
 		c.phase.Store(awake)
 	}
-	c.deadline = t
-	return c.socket.SetReadDeadline(t)
+	if c.deadline = at; !c.mayDelayDeadline() {
+		c.applyDeadline(at)
+	}
+	return nil
 }
 
 // noteState passes on to the user what is true of the real connection.
 func (c *conn) noteState(state http.ConnState) {
 	switch phase := c.phase.Load(); {
 	case c.secure != nil && c.secure.handedOver.Load():
-		return
-	case phase == leaving:
+	case phase == leaving && state == http.StateClosed:
 		c.rest()
-		return
 	case state == http.StateClosed || state == http.StateHijacked:
-		c.mu.Lock()
-		c.phase.Store(released)
-		c.proof = proof{}
-		c.mu.Unlock()
+		c.release()
 		c.host.report(c.forUser(), state)
-	case phase != resuming:
-		c.host.report(c.forUser(), state)
+	default:
+		if phase != resuming {
+			c.host.report(c.forUser(), state)
+		}
+		if state == http.StateIdle { // after the user's hook, which may set a deadline
+			c.noteIdle()
+		}
 	}
+}
 
-	switch {
-	case state == http.StateActive && c.phase.Load() == awake && c.afterPost.Load():
-		c.afterPost.Store(false) // here, as not every request reaches noteRequest
-	case state == http.StateIdle:
-		c.mu.Lock()
-		c.proof.noteIdle() // after the user's hook, which may set a deadline
-		c.mu.Unlock()
+func (c *conn) noteIdle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.proof.noteIdle()
+	if c.phase.Load() == awake {
+		c.afterPost, c.isPost = c.isPost, false // not every request reaches noteRequest
+		c.streak = min(c.streak+1, maxStreak)
 	}
+}
+
+func (c *conn) release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.phase.Store(released)
+	c.proof = proof{}
+	c.applyDeadline(c.deadline)
 }
 
 // noteRequest comes before the user's handler.
 func (c *conn) noteRequest(r *http.Request) {
 	if r.Method == http.MethodPost {
-		c.afterPost.Store(true)
+		c.mu.Lock()
+		c.isPost = true
+		c.mu.Unlock()
 	}
 	if r.TLS == nil && c.secure != nil { // older versions of net/http ask only a *tls.Conn
 		state := c.secure.ConnectionState()

@@ -8,13 +8,16 @@ import (
 	"github.com/netpoll/netpoll"
 )
 
-// Resting and resuming cost about as much as a request. So a connection waits
-// twice as long after each brief rest, and a client that is never quiet for long
-// soon stays awake.
+// A connection that may have sent its only request rests soon. But resting and
+// resuming cost about as much as a request, so it waits twice as long after each
+// brief rest. And even a wait that input cuts short has the poller set a timer, which
+// rings once in each such period, so a connection waits longer for each request in a row.
 const (
-	minPatience  = 20 * time.Millisecond
-	maxDoublings = 5
+	minPatience  = 10 * time.Millisecond
+	maxDoublings = 6
 	briefRest    = minPatience << maxDoublings
+	streakBonus  = time.Millisecond
+	maxStreak    = 200
 )
 
 // The primer is a POST if the last real request was, since net/http lets blank lines follow only that.
@@ -26,11 +29,10 @@ const (
 	postPrimer   = http.MethodPost + primerLine + primerHeader
 )
 
-// epoch lets a time be kept in a third of the space of a time.Time.
-var epoch = time.Now()
-
 // patience is how long the connection is idle before it rests. The caller holds mu.
-func (c *conn) patience() time.Duration { return minPatience << c.briefRests }
+func (c *conn) patience() time.Duration {
+	return minPatience<<c.briefRests + time.Duration(c.streak)*streakBonus
+}
 
 // leave reports whether the connection may rest. If so, the caller must fail net/http's Read.
 func (c *conn) leave() bool {
@@ -40,7 +42,8 @@ func (c *conn) leave() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.phase.Store(leaving)
-	c.ignoreClose, c.idleDeadline = true, c.deadline
+	c.ignoreClose = true
+	c.host.setIdleDeadline(c, c.deadline)
 	return true
 }
 
@@ -52,8 +55,7 @@ func (c *conn) rest() {
 		_ = c.AddCloseCallback(c.onClose) // it never fails
 	}
 	c.phase.Store(resting)
-	c.proof, c.primerRead, c.restedAt = proof{}, 0, time.Since(epoch)
-	c.setIdleTimer()
+	c.proof, c.primerRead, c.streak, c.restedAt = proof{}, 0, 0, now().millis()
 	c.mu.Unlock()
 
 	if c.IsActive() {
@@ -63,8 +65,7 @@ func (c *conn) rest() {
 	}
 }
 
-// endRest moves a resting connection on. Of input, the idle deadline and a
-// close, it reports true only to the first.
+// endRest moves a resting connection on. If input and a close both come, it reports true only to the first.
 func (c *conn) endRest(next phase) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -72,8 +73,8 @@ func (c *conn) endRest(next phase) bool {
 		return false
 	}
 	c.phase.Store(next)
-	c.setIdleTimer()
-	if time.Since(epoch)-c.restedAt < briefRest {
+	c.deadline = never // as on a new connection, until the primer is over
+	if time.Duration(now().millis()-c.restedAt)*time.Millisecond < briefRest {
 		c.briefRests = min(c.briefRests+1, maxDoublings)
 	} else {
 		c.briefRests = 0
@@ -81,27 +82,10 @@ func (c *conn) endRest(next phase) bool {
 	return true
 }
 
-// setIdleTimer makes the timer agree with the phase and the idle deadline. The caller holds mu.
-func (c *conn) setIdleTimer() {
-	if c.idleTimer != nil {
-		c.idleTimer.Stop()
-		c.idleTimer = nil
-	}
-	if c.phase.Load() == resting && !c.idleDeadline.IsZero() {
-		c.idleTimer = time.AfterFunc(time.Until(c.idleDeadline), c.onIdleDeadline)
-	}
-}
-
 func (c *conn) onInput(context.Context, netpoll.Connection) error {
 	err := netpoll.RemoveOnRequest(c.socket)
 	c.resume()
 	return err
-}
-
-func (c *conn) onIdleDeadline() {
-	if c.endRest(released) {
-		c.finish()
-	}
 }
 
 func (c *conn) onClose(netpoll.Connection) error {
@@ -112,14 +96,25 @@ func (c *conn) onClose(netpoll.Connection) error {
 }
 
 func (c *conn) resume() {
-	if c.endRest(resuming) && !handOver(c.host.server, c.forServer(), func() { c.host.withdraw(c) }) {
+	if c.endRest(resuming) && !handOver(c.host.server, c.forServer(), c.onTake) {
 		c.finish()
 	}
 }
 
+func (c *conn) onTake() {
+	if !c.host.withdraw(c) { // it is about to be closed, which must not happen in the middle of a request
+		c.closeStream()
+	}
+}
+
+// closeStream closes the real connection. Whoever has it then sees to the rest.
+func (c *conn) closeStream() {
+	_ = c.stream().Close() // net/http ignores this error too
+}
+
 // finish does for a connection that net/http will not have again what net/http would have done.
 func (c *conn) finish() {
-	_ = c.stream().Close() // there is nobody to tell
+	c.closeStream()
 	c.host.withdraw(c)
 	c.noteState(http.StateClosed)
 }
@@ -129,7 +124,7 @@ func (c *conn) unreadPrimer() string {
 	switch {
 	case c.phase.Load() != resuming:
 		return ""
-	case c.afterPost.Load():
+	case c.afterPost:
 		return postPrimer[c.primerRead:]
 	}
 	return getPrimer[c.primerRead:]

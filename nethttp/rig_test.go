@@ -268,4 +268,4 @@ func (c *client) history() (events string) {
 
 // pause is long enough for a connection to rest that should not. A slow machine
 // can hide a fault from it, but cannot make a test fail.
-func pause() { time.Sleep(3 * nethttp.Patience) }
+func pause() { time.Sleep(6 * nethttp.Patience) }

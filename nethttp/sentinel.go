@@ -16,9 +16,10 @@ import (
 type sentinel struct {
 	host *host
 
-	// members is guarded by the host's lock. A false one is waiting for ready, and
-	// is still net/http's to close.
-	members map[*conn]bool
+	// These are guarded by the host's lock.
+	members members
+	joining int         // the connections that are waiting for ready
+	timer   *time.Timer // for the earliest idle deadline
 
 	ready, closed       chan struct{}
 	setReady, setClosed func()
@@ -31,10 +32,9 @@ type sentinel struct {
 
 func newSentinel(h *host) *sentinel {
 	s := &sentinel{
-		host:    h,
-		members: map[*conn]bool{},
-		ready:   make(chan struct{}),
-		closed:  make(chan struct{}),
+		host:   h,
+		ready:  make(chan struct{}),
+		closed: make(chan struct{}),
 		script: []string{
 			getPrimer + http.MethodGet + primerLine, // the parser takes the line, and leaves the buffer empty
 			primerHeader + getPrimer[:1],            // the parser does not begin, and the buffer keeps the byte
@@ -46,61 +46,31 @@ func newSentinel(h *host) *sentinel {
 	return s
 }
 
-// enrol reports whether c may rest. If so, a sentinel stands for it until withdraw.
-func (h *host) enrol(c *conn) bool {
-	if h.proofFailed.Load() {
-		return false
-	}
-	h.mu.Lock()
-	s, isNew := h.sentinel, h.sentinel == nil
-	if isNew {
-		s = newSentinel(h)
-		h.sentinel = s
-	}
-	s.members[c] = false
-	h.mu.Unlock()
-
-	if isNew && !handOver(h.server, s, func() {}) {
-		_ = s.Close()
-	}
-	<-s.ready
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.sentinel != s {
-		return false
-	}
-	s.members[c] = true
-	return true
-}
-
-func (h *host) withdraw(c *conn) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if s := h.sentinel; s != nil {
-		if delete(s.members, c); len(s.members) == 0 {
-			h.sentinel = nil
-			s.setClosed()
-		}
-	}
-}
-
 func (s *sentinel) Close() error {
 	h := s.host
 	h.mu.Lock()
 	members := s.members
-	if s.members = nil; h.sentinel == s {
-		h.sentinel = nil
+	for _, c := range members {
+		c.place = 0
 	}
+	s.retire()
 	h.mu.Unlock()
-	s.setReady()
-	s.setClosed()
-	for c, enrolled := range members {
-		if enrolled {
-			_ = c.stream().Close() // net/http ignores this error too
-		}
+	for _, c := range members {
+		c.closeStream()
 	}
 	return nil
+}
+
+// retire ends the sentinel, and leaves its members open. The caller holds the host's lock.
+func (s *sentinel) retire() {
+	if s.members = nil; s.host.sentinel == s {
+		s.host.sentinel = nil
+	}
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	s.setReady()
+	s.setClosed()
 }
 
 func (s *sentinel) Read(p []byte) (int, error) {

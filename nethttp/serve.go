@@ -61,7 +61,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	} else if !ok {
 		return accepted, nil
 	}
-	c := &conn{socket: s, host: l.host}
+	c := &conn{socket: s, host: l.host, deadline: never}
 	if l.config != nil {
 		c.secure = &secureConn{Conn: tls.Server(c, l.config), under: c}
 	}

@@ -110,7 +110,7 @@ func TestBadRequestAfterARest(t *testing.T) {
 	})
 }
 
-const short = 5 * nethttp.Patience
+const short = 10 * nethttp.Patience
 
 func TestIdleTimeoutCountsFromTheLastReply(t *testing.T) {
 	for name, set := range map[string]func(*http.Server){

@@ -21,6 +21,14 @@ var epoch = time.Now()
 // must go by that connection's [Clock] instead, and so not use [After] or Passed either.
 func Now() Instant { return origin.Add(time.Since(epoch)) }
 
+// At returns the Instant of t. It reads the clock only if t has no monotonic reading.
+func At(t time.Time) Instant {
+	if t != t.Round(0) {
+		return origin.Add(t.Sub(epoch))
+	}
+	return Now().Add(time.Until(t))
+}
+
 // After returns when a timeout of d that starts now runs out, or zero if d is not positive.
 func After(d time.Duration) Instant { return Fake.After(d) }
 
