@@ -1,13 +1,17 @@
 package netpoll_test
 
 import (
+	"bufio"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"time"
 
@@ -279,4 +283,109 @@ func ExampleAdopt_testingAHandler() {
 	// Output:
 	// hello, world
 	// true
+}
+
+// An ordinary net/http server upgrades a connection to another protocol, and gives it
+// to an EventLoop. Once the http.Handler has returned, the connection holds no goroutine.
+func ExampleAdopt() {
+	loop, err := netpoll.NewEventLoop(func(_ context.Context, c netpoll.Connection) error {
+		name, err := c.Reader().ReadString(netpoll.FrameSize(c))
+		check(err)
+		fmt.Fprint(c, "hello, ", name)
+		return nil
+	}, netpoll.WithFramer(netpoll.Delimiter{Bytes: []byte("\n")}))
+	check(err)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, buffered, err := http.NewResponseController(w).Hijack()
+		check(err)
+		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: greetings\r\n\r\n")
+		early, _ := buffered.Peek(buffered.Reader.Buffered())
+		_, err = netpoll.Adopt(conn, netpoll.WithEventLoop(loop), netpoll.WithInput(early))
+		check(err)
+	}))
+	defer server.Close()
+
+	c, err := net.Dial("tcp", server.Listener.Addr().String())
+	check(err)
+	defer c.Close()
+	fmt.Fprint(c, "GET / HTTP/1.1\r\nHost: example\r\nConnection: Upgrade\r\nUpgrade: greetings\r\n\r\nworld\n")
+	r := bufio.NewReader(c)
+	response, err := http.ReadResponse(r, nil)
+	check(err)
+	defer response.Body.Close()
+	reply, err := r.ReadString('\n')
+	check(err)
+	fmt.Print(response.StatusCode, " ", reply)
+	check(loop.Shutdown(context.Background()))
+	// Output: 101 hello, world
+}
+
+// A session begins in the clear, and a command secures it.
+func ExampleStartTLS() {
+	serverConfig, clientConfig := exampleTLSConfigs()
+	addr, stop := startServer(func(ctx context.Context, c netpoll.Connection) error {
+		line, err := c.Reader().ReadString(netpoll.FrameSize(c))
+		check(err)
+		if line == "STARTTLS\n" {
+			fmt.Fprintln(c, "go ahead")
+			return netpoll.StartTLS(ctx, c, serverConfig) // a failure closes c
+		}
+		_, secured := netpoll.ConnectionState(c)
+		fmt.Fprintln(c, "secured:", secured)
+		return nil
+	}, netpoll.WithFramer(netpoll.Delimiter{Bytes: []byte("\n")}))
+	defer stop()
+
+	c, err := netpoll.Dial(context.Background(), "tcp", addr)
+	check(err)
+	defer c.Close()
+	ask := func(command string) {
+		fmt.Fprintln(c, command)
+		reply, err := c.Reader().Until('\n')
+		check(err)
+		fmt.Printf("%s", reply)
+	}
+	ask("STATUS")
+	ask("STARTTLS")
+	check(netpoll.StartTLS(context.Background(), c, clientConfig))
+	ask("STATUS")
+	// Output:
+	// secured: false
+	// go ahead
+	// secured: true
+}
+
+// exampleTLSConfigs borrows the certificate of package httptest.
+func exampleTLSConfigs() (server, client *tls.Config) {
+	s := httptest.NewTLSServer(nil)
+	defer s.Close()
+	roots := x509.NewCertPool()
+	roots.AddCert(s.Certificate())
+	return &tls.Config{Certificates: s.TLS.Certificates}, &tls.Config{RootCAs: roots, ServerName: "example.com"}
+}
+
+// A line of text is followed by frames that state their length.
+func ExampleSetFramer() {
+	addr, stop := startServer(func(_ context.Context, c netpoll.Connection) error {
+		frame, err := c.Reader().ReadString(netpoll.FrameSize(c))
+		check(err)
+		fmt.Fprintf(c, "%q\n", frame)
+		if frame == "BINARY\n" {
+			return netpoll.SetFramer(c, netpoll.LengthField{Width: 1})
+		}
+		return nil
+	}, netpoll.WithFramer(netpoll.Delimiter{Bytes: []byte("\n")}))
+	defer stop()
+
+	c, err := netpoll.Dial(context.Background(), "tcp", addr)
+	check(err)
+	defer c.Close()
+	fmt.Fprint(c, "BINARY\n\x03a\nb\x01c")
+	check(netpoll.CloseWrite(c))
+	_, err = io.Copy(os.Stdout, c)
+	check(err)
+	// Output:
+	// "BINARY\n"
+	// "\x03a\nb"
+	// "\x01c"
 }
