@@ -3,13 +3,11 @@ package netpoll
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"time"
 
 	"github.com/netpoll/netpoll/internal/block"
 	"github.com/netpoll/netpoll/internal/sys"
-	"github.com/netpoll/netpoll/internal/unwrap"
 )
 
 // Adopt makes a [Connection] of one that was opened elsewhere: by a net.Dialer,
@@ -74,8 +72,6 @@ func (s *settings) forAdoption() *adoption {
 	return s.adoption
 }
 
-var loopFinder unwrap.Finder[eventLoop, EventLoop]
-
 // adoptionSettings is newSettings for Adopt. If no option changes the loop's
 // settings or the defaults it returns those, which saves each connection a copy.
 func adoptionSettings(list []Option) (s *settings, input []byte, err error) {
@@ -84,9 +80,9 @@ func adoptionSettings(list []Option) (s *settings, input []byte, err error) {
 		a = new(adoption)
 	}
 	if a.joins {
-		loop, _ := loopFinder.Find(a.loop)
-		if loop == nil {
-			return nil, nil, fmt.Errorf("netpoll: WithEventLoop needs a loop from NewEventLoop, not %T", a.loop)
+		loop, err := loopOf("WithEventLoop", a.loop)
+		if err != nil {
+			return nil, nil, err
 		}
 		base = loop.opts
 	}

@@ -141,8 +141,8 @@ func (c *connection) init(r *reactor, s *settings) {
 		r.accepted.Add(1)
 	}
 	r.add(c, &c.token)
-	if s.loop != nil && s.loop.server.Stopping() { // Shutdown's sweep may have missed c
-		c.drain()
+	if s.loop != nil {
+		s.loop.catchUp(c)
 	}
 }
 
@@ -151,6 +151,9 @@ func (c *connection) useStream(conn net.Conn) *transport.Stream {
 	stream := transport.NewStream(conn, c.owner(), c.traits.has(packets))
 	if c.socket, c.traits = stream, c.traits|unpolled; stream.Wrapped() {
 		c.traits |= wrapped
+		if inner := transport.Beneath(conn, &coreFinder); inner != nil {
+			stream.ResetInner = inner.abortLocally
+		}
 	}
 	return stream
 }

@@ -2,6 +2,7 @@ package netpoll
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
@@ -26,6 +27,44 @@ func (c *connection) Close() error {
 	c.markClosedLocally()
 	c.unlockAndTearDown()
 	return nil
+}
+
+// Abort is Close that gives up on the output. It drops whatever is unsent, the kernel's
+// share too, and resets a TCP peer at once: under TLS, while a callback or a write is
+// stuck, and after a Close that is still delivering. Unless c had closed already, its
+// [CloseCause] is [ErrAborted].
+//
+// Abort runs no callback and waits for none. Teardown follows as usual, and the result
+// of Fd is valid until then, except on Windows.
+//
+// Only TCP has a reset. Abort ends any other connection too, but returns
+// [ErrUnsupported], since the peer sees a clean end. It returns [ErrConnClosed] if
+// it comes too late, when Close or Detach has given the descriptor up.
+func Abort(c Connection) error {
+	core := coreOf(c)
+	if core == nil {
+		return Exception(ErrUnsupported, "Abort on this connection")
+	}
+	return core.abortLocally()
+}
+
+func (c *connection) abortLocally() error {
+	c.mu.Lock()
+	defer c.unlock()
+	defer c.markClosedLocally()
+	if c.state.phase() == phaseReleased && c.writer.has(cutShort) { // it has ended in this way already
+		return nil
+	}
+	switch err := c.abortAndTell(ErrAborted); {
+	case err == nil:
+		return nil
+	case err == transport.ErrNoReset:
+		return Exception(ErrUnsupported, "a reset on this kind of connection, so its peer sees a clean end")
+	case errors.Is(err, net.ErrClosed):
+		return closedBy(ErrConnClosed, "when abort", errClosedLocally)
+	default:
+		return fmt.Errorf("netpoll: the reset has to wait for teardown: %w", err)
+	}
 }
 
 // Detach is Close, except that the descriptor stays open, in non-blocking mode,
@@ -59,7 +98,8 @@ func (c *connection) Detach() error {
 // net.ErrClosed after Close, io.EOF after the peer closed, the system's error
 // after a reset, [ErrReadTimeout] for a frame that took too long, [ErrWriteTimeout]
 // for a queue that made no progress, or one of
-// [ErrMessageTooLarge], [ErrWriteBufferFull], [ErrBadFrame], [ErrMaxIdleTime], [ErrShutdown] and [ErrPanic].
+// [ErrMessageTooLarge], [ErrWriteBufferFull], [ErrBadFrame], [ErrMaxIdleTime], [ErrShutdown],
+// [ErrAborted] and [ErrPanic].
 func CloseCause(c Connection) error {
 	core := coreOf(c)
 	if core == nil {

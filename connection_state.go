@@ -3,6 +3,7 @@ package netpoll
 import (
 	"errors"
 	"io"
+	"net"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -469,11 +470,22 @@ func (c *connection) markFailed(cause error) {
 }
 
 // abort gives up on the connection and on all its output, so that the peer sees a reset.
+// That cannot wait for teardown, which a callback may hold up for ever.
 func (c *connection) abort(cause error) {
+	_ = c.abortAndTell(cause) // at worst, the peer learns of it at teardown
+}
+
+// abortAndTell is abort, with the result of [transport.Socket.Reset].
+func (c *connection) abortAndTell(cause error) error {
+	if c.state.phase() == phaseReleased {
+		return net.ErrClosed
+	}
 	c.writer |= cutShort
 	c.dropQueue()
 	c.markFailed(cause)
 	c.markBroken(cause)
+	_ = c.socket.Watch(c.owner(), 0) // a reset may put another socket under the same number
+	return c.socket.Reset()
 }
 
 func (c *connection) markClosedLocally() {

@@ -43,6 +43,7 @@ var (
 	ErrBadFrame        = errors.New("netpoll: bad frame")
 	ErrMaxIdleTime     = errors.New("netpoll: idle for longer than the max idle time")
 	ErrShutdown        = errors.New("netpoll: server shut down")
+	ErrAborted         = errors.New("netpoll: connection aborted")
 	ErrPanic           = errors.New("netpoll: panic in callback")
 )
 

@@ -3,8 +3,10 @@ package netpoll
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/server"
+	"github.com/netpoll/netpoll/internal/unwrap"
 )
 
 // An EventLoop is a server.
@@ -30,8 +33,8 @@ type EventLoop interface {
 	// last second has the rest of that second to send its first request.
 	//
 	// It returns nil when none is left. If ctx ends first it returns ctx.Err(),
-	// and busy connections go on until they finish. A later Serve returns at once,
-	// and a later Shutdown waits again.
+	// and busy connections go on until they finish, or until [AbortAll]. A later
+	// Serve returns at once, and a later Shutdown waits again.
 	Shutdown(ctx context.Context) error
 }
 
@@ -45,7 +48,7 @@ func NewEventLoop(onRequest OnRequest, ops ...Option) (EventLoop, error) {
 	if opts.handshake != nil && !opts.hasCertificate {
 		return nil, errors.New("netpoll: WithTLS needs a config with Certificates, GetCertificate or GetConfigForClient")
 	}
-	l := &eventLoop{opts: opts}
+	l := &eventLoop{opts: opts, aborted: make(chan struct{})}
 	l.server.Init()
 	if opts.maxConnections > 0 {
 		l.seats = make(chan struct{}, opts.maxConnections)
@@ -64,11 +67,41 @@ func ShuttingDown(c Connection) <-chan struct{} {
 	return nil
 }
 
+// AbortAll stops a server now, as http.Server's Close does. It closes the listeners,
+// and calls [Abort] on every connection that is left, those that joined by [Adopt]
+// and those that are closed but still delivering included.
+//
+// It does not wait for callbacks. A Shutdown, in progress or later, waits for nothing
+// else. AbortAll fails only if loop is not from [NewEventLoop].
+func AbortAll(loop EventLoop) error {
+	l, err := loopOf("AbortAll", loop)
+	if err != nil {
+		return err
+	}
+	// The connections come first, or a handler that heeds ShuttingDown might end one cleanly.
+	l.abortOnce.Do(func() { close(l.aborted) })
+	l.each(func(c *connection) { _ = c.abortLocally() }) // it ends, even if not with a reset
+	l.server.BeginShutdown()
+	return nil
+}
+
+var loopFinder unwrap.Finder[eventLoop, EventLoop]
+
+// loopOf returns the server behind loop, which may be a wrapper that embeds it.
+func loopOf(caller string, loop EventLoop) (*eventLoop, error) {
+	if l, _ := loopFinder.Find(loop); l != nil {
+		return l, nil
+	}
+	return nil, fmt.Errorf("netpoll: %s needs a loop from NewEventLoop, not %T", caller, loop)
+}
+
 type eventLoop struct {
 	server    server.Server
 	opts      *settings
 	seats     chan struct{} // an element for each open connection, under WithMaxConnections
 	outOfTime atomic.Bool   // a Shutdown's ctx has ended
+	aborted   chan struct{} // closed by AbortAll
+	abortOnce sync.Once
 }
 
 func (l *eventLoop) Serve(ln net.Listener) error {
@@ -121,8 +154,15 @@ func (l *eventLoop) countAccepting(ln *listener) (done func()) {
 		defer l.server.Leave()
 		select {
 		case <-returned:
+			return
 		case <-ln.closed:
-			waitFor(returned, maxCloseWait)
+		}
+		limit := time.NewTimer(maxCloseWait)
+		defer limit.Stop()
+		select {
+		case <-returned:
+		case <-limit.C:
+		case <-l.aborted:
 		}
 	}()
 	return func() { close(returned) }
@@ -192,20 +232,30 @@ func (l *eventLoop) freeSeat() {
 
 func (l *eventLoop) Shutdown(ctx context.Context) error {
 	l.server.BeginShutdown()
-	if l.drainAll(); l.server.AwaitIdle(ctx) == nil {
+	if l.each((*connection).drain); l.server.AwaitIdle(ctx) == nil {
 		return nil
 	}
 	l.outOfTime.Store(true) // which ends the grace of silent connections
-	l.drainAll()
+	l.each((*connection).drain)
 	return l.server.AwaitIdle(ctx)
 }
 
-func (l *eventLoop) drainAll() {
+// each is eachConnection for those of l.
+func (l *eventLoop) each(visit func(*connection)) {
 	eachConnection(func(c *connection) {
 		if c.settings.loop == l {
-			c.drain()
+			visit(c)
 		}
 	})
+}
+
+// catchUp does to a new connection what AbortAll or Shutdown has done to the rest.
+func (l *eventLoop) catchUp(c *connection) {
+	if isClosed(l.aborted) {
+		_ = c.abortLocally() // it ends, even if not with a reset
+	} else if l.server.Stopping() {
+		c.drain()
+	}
 }
 
 var brokenListenerErrors = []syscall.Errno{

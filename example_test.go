@@ -389,3 +389,51 @@ func ExampleSetFramer() {
 	// "\x03a\nb"
 	// "\x01c"
 }
+
+// When the time for a graceful Shutdown runs out, AbortAll resets whoever is left.
+func ExampleAbortAll() {
+	begun := make(chan struct{})
+	loop, err := netpoll.NewEventLoop(func(_ context.Context, c netpoll.Connection) error {
+		close(begun)
+		_, err := c.Reader().Next(100) // the client never sends that much
+		return err
+	})
+	check(err)
+	ln, err := netpoll.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	go func() { check(loop.Serve(ln)) }()
+	client, err := net.Dial("tcp", ln.Addr().String())
+	check(err)
+	defer client.Close()
+	fmt.Fprint(client, "half a request")
+	<-begun
+
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
+	defer cancel()
+	if err := loop.Shutdown(ctx); err != nil {
+		fmt.Println(err)
+		check(netpoll.AbortAll(loop))
+	}
+	_, err = io.ReadAll(client)
+	fmt.Println("the client sees a failure:", err != nil)
+	// Output:
+	// context deadline exceeded
+	// the client sees a failure: true
+}
+
+// Abort tells a client that its reply is incomplete, where Close would end it cleanly.
+func ExampleAbort() {
+	addr, stop := startServer(func(_ context.Context, c netpoll.Connection) error {
+		fmt.Fprint(c, "the first half of a reply, whose source then fails")
+		return netpoll.Abort(c)
+	})
+	defer stop()
+
+	client, err := net.Dial("tcp", addr)
+	check(err)
+	defer client.Close()
+	fmt.Fprint(client, "request")
+	_, err = io.ReadAll(client)
+	fmt.Println("complete:", err == nil)
+	// Output: complete: false
+}

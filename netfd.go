@@ -117,6 +117,20 @@ func (f *netFD) WithTCP(call func(fd int)) {
 	}
 }
 
+func (f *netFD) Reset() error {
+	return f.use(func(fd int) error {
+		switch {
+		case f.borrowed:
+		case f.kind == tcpSocket:
+			f.keepAddresses()
+			return sys.Reset(fd)
+		default:
+			sys.HangUp(fd)
+		}
+		return transport.ErrNoReset
+	})
+}
+
 func (f *netFD) Close(reset bool) {
 	if reset && !f.borrowed {
 		f.WithTCP(sys.ResetOnClose)
@@ -133,11 +147,16 @@ func (f *netFD) end(flags int32) {
 	if !f.ref() {
 		return
 	}
-	if f.addrs.Load().Local == nil {
-		f.Addresses() // the last chance to ask the kernel
-	}
+	f.keepAddresses()
 	f.mark(flags)
 	f.unref()
+}
+
+// keepAddresses takes the last chance to ask the kernel.
+func (f *netFD) keepAddresses() {
+	if f.addrs.Load().Local == nil {
+		f.Addresses()
+	}
 }
 
 func (f *netFD) mark(flags int32) {

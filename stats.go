@@ -27,6 +27,7 @@ type CloseCounts struct {
 	Limit    int64 // ErrMessageTooLarge or ErrWriteBufferFull
 	Idle     int64 // ErrMaxIdleTime
 	Shutdown int64 // ErrShutdown
+	Aborted  int64 // ErrAborted
 	Panic    int64 // ErrPanic
 }
 
@@ -52,10 +53,10 @@ func ReadStats() Stats {
 	return s
 }
 
-const closeKinds = 7
+const closeKinds = 8
 
 func (c *CloseCounts) byKind() [closeKinds]*int64 {
-	return [...]*int64{&c.Local, &c.Peer, &c.Limit, &c.Idle, &c.Shutdown, &c.Panic, &c.Error}
+	return [...]*int64{&c.Local, &c.Peer, &c.Limit, &c.Idle, &c.Shutdown, &c.Aborted, &c.Panic, &c.Error}
 }
 
 // closeKindOf returns cause's index in byKind.
@@ -69,7 +70,7 @@ func closeKindOf(cause error) int {
 	if errors.Is(cause, ErrWriteBufferFull) {
 		return 2
 	}
-	for i, sentinel := range [...]error{ErrMessageTooLarge, ErrMaxIdleTime, ErrShutdown, ErrPanic} {
+	for i, sentinel := range [...]error{ErrMessageTooLarge, ErrMaxIdleTime, ErrShutdown, ErrAborted, ErrPanic} {
 		if errors.Is(cause, sentinel) {
 			return 2 + i
 		}

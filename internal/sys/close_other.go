@@ -13,6 +13,9 @@ const FINSize = 0
 // CloseInBackground is not available on this system.
 func CloseInBackground(int) error { return errors.ErrUnsupported }
 
+// Reset is not available on this system, where only closing resets a socket.
+func Reset(int) error { return errors.ErrUnsupported }
+
 // ResetsOnClose cannot tell on this system.
 func ResetsOnClose(int) bool { return false }
 

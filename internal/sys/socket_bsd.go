@@ -77,3 +77,6 @@ func Unacknowledged(fd uintptr) (n int, known bool) {
 	}
 	return n, err == nil
 }
+
+// disconnect is Linux's alone.
+func disconnect(int) error { return unix.EOPNOTSUPP }

@@ -110,6 +110,15 @@ func Unacknowledged(fd uintptr) (n int, known bool) {
 	return int(count), errno == 0
 }
 
+// disconnect resets a TCP connection, by connecting it to no address. Not every sandbox's kernel can.
+func disconnect(fd int) error {
+	nowhere := unix.RawSockaddr{Family: unix.AF_UNSPEC}
+	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere)); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
 func result(n uintptr, errno unix.Errno) (int, error) {
 	if errno != 0 {
 		return 0, errno

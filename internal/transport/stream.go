@@ -32,6 +32,8 @@ type Stream struct {
 	Resolve func() *Addresses
 	// Adopted, if set, is closed with the Stream, and is the descriptor that it shows.
 	Adopted *os.File
+	// ResetInner, if set, resets a connection that conn wraps, and that is not package net's.
+	ResetInner func() error
 
 	conn     net.Conn
 	tcp      *net.TCPConn // conn itself, or the socket inside it; nil if there is none to be found
@@ -52,6 +54,7 @@ type Stream struct {
 	shut     bool
 	sendErr  error
 	closed   bool
+	closing  sync.Once // of conn, which Reset may need to close before Close does
 }
 
 type closeWriter interface{ CloseWrite() error }
@@ -61,17 +64,18 @@ type layered interface{ NetConn() net.Conn }
 
 var tcpFinder unwrap.Finder[net.TCPConn, syscall.Conn]
 
-func tcpBeneath(conn net.Conn) *net.TCPConn {
-	tcp, _ := tcpFinder.Find(conn)
-	if outer, ok := conn.(layered); ok && tcp == nil {
-		tcp, _ = tcpFinder.Find(outer.NetConn())
+// Beneath returns what finder finds in conn, or else in the connection that conn runs over.
+func Beneath[T, I any](conn net.Conn, finder *unwrap.Finder[T, I]) *T {
+	found, _ := finder.Find(conn)
+	if outer, ok := conn.(layered); ok && found == nil {
+		found, _ = finder.Find(outer.NetConn())
 	}
-	return tcp
+	return found
 }
 
 // NewStream takes conn over. packets says that a read drops what it has no room for.
 func NewStream(conn net.Conn, owner Owner, packets bool) *Stream {
-	s := &Stream{conn: conn, tcp: tcpBeneath(conn), owner: owner, readSize: idleReadSize}
+	s := &Stream{conn: conn, tcp: Beneath(conn, &tcpFinder), owner: owner, readSize: idleReadSize}
 	if packets {
 		s.readSize = maxPacket
 	}
@@ -260,30 +264,58 @@ func (s *Stream) WithTCP(call func(fd int)) {
 	}
 }
 
+// Reset implements [Socket].
+func (s *Stream) Reset() error {
+	err := ErrNoReset
+	if unix, ok := s.conn.(*net.UnixConn); ok {
+		_, _ = unix.CloseRead(), unix.CloseWrite() // they fail only if there is no peer to tell
+	} else if s.ResetInner != nil {
+		err = s.ResetInner()
+	} else if s.tcp != nil {
+		err = sys.WithDescriptor(s.tcp, func(fd uintptr) error { return sys.Reset(int(fd)) })
+	}
+	// A wrapper shows no descriptor, so there is none to keep valid.
+	if onlyByClosing := errors.Is(err, errors.ErrUnsupported); onlyByClosing || s.Wrapped() {
+		if s.closeConn(true, true); s.tcp != nil {
+			return nil
+		}
+	}
+	return err
+}
+
 // Close implements [Socket].
 func (s *Stream) Close(reset bool) {
 	s.mu.Lock()
 	s.closed = true
 	s.taken.Signal()
 	s.mu.Unlock()
-	if reset && s.tcp != nil {
-		_ = s.tcp.SetLinger(0) // fails only if it has been reset
-	} else {
-		s.WithTCP(func(fd int) { _ = sys.CloseInBackground(fd) })
+	if reset && s.ResetInner != nil {
+		_ = s.ResetInner() // the wrapper's Close ends it anyway
 	}
+	s.closeConn(reset, s.Wrapped()) // a wrapper's Close may block, and has nobody to report to
 	if s.Adopted != nil {
 		_ = s.Adopted.Close()
 	}
-	if !s.Wrapped() {
-		_ = s.conn.Close()
-		return
-	}
-	go func() { // a wrapper's Close may block, and has nobody to report to
-		if outer, ok := s.conn.(layered); ok && reset {
-			_ = outer.NetConn().Close() // first, or the layer would announce a clean end
+}
+
+func (s *Stream) closeConn(reset, inBackground bool) {
+	s.closing.Do(func() {
+		if reset && s.tcp != nil {
+			_ = s.tcp.SetLinger(0) // fails only if it has been reset
+		} else {
+			s.WithTCP(func(fd int) { _ = sys.CloseInBackground(fd) })
 		}
-		_ = s.conn.Close()
-	}()
+		if !inBackground {
+			_ = s.conn.Close()
+			return
+		}
+		go func() {
+			if outer, ok := s.conn.(layered); ok && reset {
+				_ = outer.NetConn().Close() // first, or the layer would announce a clean end
+			}
+			_ = s.conn.Close()
+		}()
+	})
 }
 
 // Wrapped reports whether the connection is anything other than one of package net's sockets.

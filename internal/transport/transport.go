@@ -35,6 +35,8 @@ var (
 	// ErrNoBuffers is ErrWouldBlock for a send that the kernel has no memory for.
 	// The socket still counts as writable, so only time helps.
 	ErrNoBuffers = errors.New("netpoll: the kernel is short of buffers")
+	// ErrNoReset means that a socket has no way to tell its peer of a failure.
+	ErrNoReset = errors.New("netpoll: only a TCP connection can be reset")
 )
 
 // MustWait reports whether a send that gave err is to be tried again.
@@ -87,6 +89,10 @@ type Socket interface {
 
 	// WithTCP passes call the TCP descriptor beneath, if one is within reach.
 	WithTCP(call func(fd int))
+
+	// Reset ends the connection now, without waiting for Close, and keeps FD valid if
+	// the system allows. It gives [ErrNoReset] if the peer will see a clean end. It is serial.
+	Reset() error
 
 	// Close releases the socket, and with reset set makes a TCP peer see one.
 	// Detach releases it too, but leaves the descriptor open. It must not be watched.
