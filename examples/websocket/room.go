@@ -50,10 +50,10 @@ func (r *room) newEventLoop(pingAfter time.Duration) (netpoll.EventLoop, error) 
 // upgrade makes the HTTP handshake.
 func upgrade(c netpoll.Connection) error {
 	_ = c.SetReadDeadline(time.Now().Add(timeout)) // if c has closed, Upgrade fails too
-	_, err := ws.Upgrade(struct {
-		io.Reader
+	_, err := ws.Upgrader{ReadBufferSize: 1024}.Upgrade(&struct {
+		io.LimitedReader
 		io.Writer
-	}{io.LimitReader(c, maxHandshake), c})
+	}{io.LimitedReader{R: c, N: maxHandshake}, c})
 	if err != nil {
 		return err
 	}
