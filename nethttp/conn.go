@@ -28,7 +28,8 @@ type phase = uint32
 
 const (
 	awake    phase = iota // net/http has it
-	leaving               // net/http has been told that it has ended, and is letting go
+	leaving               // net/http has been told that it has ended, and is yet to close it
+	left                  // net/http has closed it, as it thinks, and is yet to report that
 	resting               // only the poller has it
 	resuming              // net/http is yet to finish with the primer
 	released              // it is hijacked or closed
@@ -36,11 +37,10 @@ const (
 
 // A conn is one real connection, which net/http takes for a new one after each
 // rest. This file has what it does while net/http has it, and rest.go the remainder.
+// It is part of what every idle client costs, and exactly fills a size class.
 type conn struct {
 	socket
-	host   *host
-	secure *secureConn     // nil for plain HTTP
-	ctx    context.Context // what the user's ConnContext gave; set before the first request
+	*setup
 
 	// These are guarded by the host's lock. Whoever sets idleDeadline holds mu as well.
 	idleDeadline instant // what deadline was when the connection left
@@ -48,18 +48,24 @@ type conn struct {
 
 	phase atomic.Uint32 // changes under mu
 
-	mu          sync.Mutex
-	proof       proof
-	deadline    instant // for reads; the socket is given it only when that matters
-	restedAt    uint32  // in wrapping milliseconds
-	readers     uint16  // the calls of read that are in progress
-	primerRead  uint8   // how much of the primer net/http has
-	briefRests  uint8   // how many there have been in a row
-	streak      uint8   // how many requests there have been since the last rest
-	afterPost   bool    // the latest request was a POST
-	isPost      bool    // the request in progress is
-	hasRested   bool
-	ignoreClose bool // the next Close is net/http letting go
+	mu         sync.Mutex
+	proof      proof
+	deadline   instant // for reads; the socket is given it only when that matters
+	restedAt   tick
+	readers    uint8 // the calls of read that are in progress
+	primerRead uint8 // how much of the primer net/http has
+	briefRests uint8 // how many there have been in a row
+	streak     uint8 // how many requests there have been since the last rest
+	afterPost  bool  // the latest request was a POST
+	hasRested  bool
+}
+
+// A setup is the part of a conn that is fixed before its first request. Without
+// TLS or a ConnContext, all the connections of a listener share one.
+type setup struct {
+	host   *host
+	secure *secureConn     // nil for plain HTTP
+	ctx    context.Context // what the server's ConnContext gave
 }
 
 // forServer returns the value by which net/http knows c.
@@ -185,8 +191,7 @@ func (c *conn) write(p []byte) (int, error) {
 // it does not matter which of the two is the one to close the connection.
 func (c *conn) close() error {
 	c.mu.Lock()
-	ignore := c.ignoreClose
-	c.ignoreClose = false
+	ignore := c.phase.CompareAndSwap(leaving, left)
 	c.mu.Unlock()
 	if ignore {
 		return nil
@@ -204,7 +209,7 @@ func (c *conn) SetReadDeadline(t time.Time) error {
 	defer c.mu.Unlock()
 	c.proof.noteReadDeadline()
 	switch phase := c.phase.Load(); {
-	case phase == leaving || phase == resting:
+	case phase == leaving || phase == left || phase == resting:
 		c.host.setIdleDeadline(c, at)
 	case phase == resuming && c.proof.step == awaitingRequest: // net/http is back where it was
 		at = c.idleDeadline
@@ -220,28 +225,28 @@ func (c *conn) SetReadDeadline(t time.Time) error {
 func (c *conn) noteState(state http.ConnState) {
 	switch phase := c.phase.Load(); {
 	case c.secure != nil && c.secure.handedOver.Load():
-	case phase == leaving && state == http.StateClosed:
+	case phase == left:
 		c.rest()
 	case state == http.StateClosed || state == http.StateHijacked:
 		c.release()
 		c.host.report(c.forUser(), state)
-	default:
-		if phase != resuming {
-			c.host.report(c.forUser(), state)
-		}
-		if state == http.StateIdle { // after the user's hook, which may set a deadline
-			c.noteIdle()
-		}
+	case phase != resuming:
+		c.host.report(c.forUser(), state)
+		c.follow(state) // after the user's hook, which may set a deadline
+	case state == http.StateIdle:
+		c.follow(state)
 	}
 }
 
-func (c *conn) noteIdle() {
+func (c *conn) follow(state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.proof.noteIdle()
-	if c.phase.Load() == awake {
-		c.afterPost, c.isPost = c.isPost, false // not every request reaches noteRequest
+	switch state {
+	case http.StateActive:
+		c.afterPost = false // here, as not every request reaches noteRequest
 		c.streak = min(c.streak+1, maxStreak)
+	case http.StateIdle:
+		c.proof.noteIdle()
 	}
 }
 
@@ -257,7 +262,7 @@ func (c *conn) release() {
 func (c *conn) noteRequest(r *http.Request) {
 	if r.Method == http.MethodPost {
 		c.mu.Lock()
-		c.isPost = true
+		c.afterPost = true
 		c.mu.Unlock()
 	}
 	if r.TLS == nil && c.secure != nil { // older versions of net/http ask only a *tls.Conn

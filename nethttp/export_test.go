@@ -3,6 +3,7 @@ package nethttp
 import (
 	"crypto/tls"
 	"net"
+	"unsafe"
 )
 
 // Patience is how long a connection is idle before its first rest.
@@ -17,3 +18,6 @@ func IsResting(nc net.Conn) bool {
 	c, ok := nc.(*conn)
 	return ok && c.phase.Load() == resting
 }
+
+// ConnSize is what this package adds to each connection.
+const ConnSize = unsafe.Sizeof(conn{})

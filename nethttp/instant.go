@@ -37,5 +37,11 @@ func (t instant) time() time.Time {
 	return epoch.Add(time.Duration(t))
 }
 
-// millis wraps, so only differences mean anything.
-func (t instant) millis() uint32 { return uint32(time.Duration(t) / time.Millisecond) }
+// A tick is a rough instant. It wraps after about an hour.
+type tick uint16
+
+const tickLength = 50 * time.Millisecond
+
+func (t instant) tick() tick { return tick(time.Duration(t) / tickLength) }
+
+func (t tick) since(u tick) time.Duration { return time.Duration(t-u) * tickLength }

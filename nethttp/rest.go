@@ -42,7 +42,6 @@ func (c *conn) leave() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.phase.Store(leaving)
-	c.ignoreClose = true
 	c.host.setIdleDeadline(c, c.deadline)
 	return true
 }
@@ -55,7 +54,7 @@ func (c *conn) rest() {
 		_ = c.AddCloseCallback(c.onClose) // it never fails
 	}
 	c.phase.Store(resting)
-	c.proof, c.primerRead, c.streak, c.restedAt = proof{}, 0, 0, now().millis()
+	c.proof, c.primerRead, c.streak, c.restedAt = proof{}, 0, 0, now().tick()
 	c.mu.Unlock()
 
 	if c.IsActive() {
@@ -74,7 +73,7 @@ func (c *conn) endRest(next phase) bool {
 	}
 	c.phase.Store(next)
 	c.deadline = never // as on a new connection, until the primer is over
-	if time.Duration(now().millis()-c.restedAt)*time.Millisecond < briefRest {
+	if now().tick().since(c.restedAt) < briefRest {
 		c.briefRests = min(c.briefRests+1, maxDoublings)
 	} else {
 		c.briefRests = 0

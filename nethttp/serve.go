@@ -20,7 +20,7 @@ func Serve(server *http.Server, ln net.Listener) error {
 	if err != nil {
 		return err
 	}
-	return server.Serve(&listener{Listener: ln, host: h})
+	return server.Serve(&listener{Listener: ln, shared: &setup{host: h}})
 }
 
 // ServeTLS is server.ServeTLS(ln, certFile, keyFile), with HTTP/1 connections
@@ -34,13 +34,13 @@ func ServeTLS(server *http.Server, ln net.Listener, certFile, keyFile string) er
 	if err != nil {
 		return err
 	}
-	return server.Serve(&listener{Listener: ln, host: h, config: config})
+	return server.Serve(&listener{Listener: ln, shared: &setup{host: h}, config: config})
 }
 
 // A listener is the user's, with connections that can rest.
 type listener struct {
 	net.Listener
-	host   *host
+	shared *setup
 	config *tls.Config // nil for plain HTTP
 }
 
@@ -61,7 +61,10 @@ func (l *listener) Accept() (net.Conn, error) {
 	} else if !ok {
 		return accepted, nil
 	}
-	c := &conn{socket: s, host: l.host, deadline: never}
+	c := &conn{socket: s, setup: l.shared, deadline: never}
+	if l.config != nil || c.host.connContext != nil {
+		c.setup = &setup{host: c.host}
+	}
 	if l.config != nil {
 		c.secure = &secureConn{Conn: tls.Server(c, l.config), under: c}
 	}

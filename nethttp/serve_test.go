@@ -375,3 +375,7 @@ func TestNilArgumentsAreRefused(t *testing.T) {
 	require.EqualError(t, nethttp.Serve(nil, testkit.ListenNet(t, "tcp")), "nethttp: nil server")
 	require.EqualError(t, nethttp.ServeTLS(new(http.Server), nil, "", ""), "nethttp: nil listener")
 }
+
+func TestConnFitsItsSizeClass(t *testing.T) {
+	require.LessOrEqual(t, int(nethttp.ConnSize), 80)
+}
