@@ -288,7 +288,7 @@ type userState struct {
 	timeLimits atomic.Pointer[timeLimits]
 
 	// The connection's lock guards the rest.
-	closeCallbacks *closeCallback // until teardown
+	closeCallbacks closeCallback // until teardown; the list's head, so that a lone one needs no node
 	groups         *member
 	readIdle       *readIdle
 }
@@ -296,6 +296,21 @@ type userState struct {
 type closeCallback struct {
 	run  CloseCallback
 	next *closeCallback
+}
+
+func (head *closeCallback) push(run CloseCallback) {
+	if head.run != nil {
+		older := *head
+		head.next = &older
+	}
+	head.run = run
+}
+
+func (head *closeCallback) pop() (run CloseCallback) {
+	if run, head.run = head.run, nil; head.next != nil {
+		*head = *head.next
+	}
+	return run
 }
 
 func (c *connection) ownUserState() *userState {
@@ -386,7 +401,7 @@ func (c *connection) AddCloseCallback(callback CloseCallback) error {
 	defer c.mu.Unlock()
 	if callback != nil && c.state.phase() < phaseTearingDown {
 		u := c.ownUserState()
-		u.closeCallbacks = &closeCallback{callback, u.closeCallbacks}
+		u.closeCallbacks.push(callback)
 	}
 	return nil
 }

@@ -127,7 +127,7 @@ func (c *connection) dispatch(todo work, b *batch) {
 		c.submit((*roomTask)(c), b)
 	}
 	if todo&teardownWork != 0 {
-		if u := c.user.Load(); u != nil && u.closeCallbacks != nil {
+		if u := c.user.Load(); u != nil && u.closeCallbacks.run != nil {
 			c.submit(runner.Task(c.context(), (*teardownTask)(c)), b)
 		} else {
 			c.teardown()
@@ -200,11 +200,10 @@ func (c *connection) callOnIdle() {
 
 // teardown runs the close callbacks.
 func (c *connection) teardown() {
-	if u := c.user.Load(); u != nil && u.closeCallbacks != nil {
-		callback := u.closeCallbacks
-		u.closeCallbacks = callback.next
+	if u := c.user.Load(); u != nil && u.closeCallbacks.run != nil {
+		callback := u.closeCallbacks.pop()
 		defer c.teardown() // deferred, as a callback may call runtime.Goexit
-		c.protect(func() { _ = callback.run(c.self()) })
+		c.protect(func() { _ = callback(c.self()) })
 		return
 	}
 	c.mu.Lock()
