@@ -11,7 +11,7 @@ SOAK     ?= 10m
 # A count, because the fuzzer can report the end of a duration as a failure.
 FUZZTIME ?= 200000x
 
-.PHONY: help run test test-modes cross lint interop hertz-tests bench soak fuzz cover
+.PHONY: help run test test-modes test-oldest cross lint interop hertz-tests bench soak fuzz cover
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
@@ -36,12 +36,15 @@ test-modes: ## Run the suite edge-triggered, on the portable backend, with debug
 	$(TEST) -tags netpoll_kqueue . ./test/...
 	GOARCH=386 $(TEST) ./...
 
+test-oldest: ## Run nethttp's tests on Go 1.21, whose net/http differs; the go command downloads it
+	GOTOOLCHAIN=go1.21.13 go test ./nethttp
+
 cross: ## Vet the library and compat, and link the tests, for every other system
 	@set -e; for target in $(TARGETS); do \
 		echo "cross $$target"; \
 		export GOOS=$${target%/*} GOARCH=$${target#*/} CGO_ENABLED=0; \
 		go vet ./...; \
-		go test -c -o /dev/null . ./mux ./internal/... ./test/... >/dev/null; \
+		go test -c -o /dev/null . ./mux ./nethttp ./internal/... ./test/... >/dev/null; \
 		go vet -C compat ./...; \
 	done
 

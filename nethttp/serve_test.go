@@ -214,12 +214,20 @@ func TestWhatClosesIdleConnectionsClosesRestingOnes(t *testing.T) {
 	}
 }
 
-func TestDeadlineFromTheHookEndsARest(t *testing.T) {
+func TestEachRestingConnectionHasItsOwnDeadline(t *testing.T) {
 	testkit.CheckLeaks(t)
-	c := newRig(t, true, false).start().dialIdle()
-	require.NoError(t, c.serverSide().SetDeadline(time.Now()))
-	require.Equal(t, "closed", c.reply())
-	require.Equal(t, "context new active idle closed", c.history())
+	r := newRig(t, true, false)
+	r.server.IdleTimeout = 2 * testkit.Hang
+	r.start()
+	clients := []*client{r.dialIdle(), r.dialIdle(), r.dialIdle(), r.dialIdle()}
+	require.NoError(t, clients[3].serverSide().SetDeadline(time.Now().Add(nethttp.Patience)))
+	require.NoError(t, clients[1].serverSide().SetDeadline(time.Now().Add(2*nethttp.Patience)))
+	for i, want := range []string{"200 GET / ", "closed", "200 GET / ", "closed"} {
+		if want == "closed" {
+			require.Equal(t, "context new active idle closed", clients[i].history())
+		}
+		require.Equal(t, want, clients[i].ask(get("/")))
+	}
 }
 
 func TestRestsAgainOnceKeepAlivesAreBack(t *testing.T) {
@@ -369,6 +377,20 @@ func TestWrappedConnectionsAreServedAsTheyAre(t *testing.T) {
 		c := r.dialTo(ln)
 		return []any{c.ask(get("/a")), c.ask(lastRequest), c.history(), fmt.Sprintf("%T", c.serverSide())}
 	})
+}
+
+func TestConnectionThatCannotBeAdoptedIsTheOnlyOneLost(t *testing.T) {
+	testkit.CheckLeaks(t)
+	r := newRig(t, true, false)
+	var first sync.Once
+	r.ln = testkit.WrappingListener(t, func(c net.Conn) net.Conn {
+		first.Do(func() { c.Close() })
+		return c
+	})
+	r.serve(r.ln)
+	require.Equal(t, "closed", r.dial().reply())
+	require.Equal(t, "200 GET /b ", r.dialIdle().ask(get("/b")))
+	require.Contains(t, r.logs.String(), "Accept error")
 }
 
 func TestNilArgumentsAreRefused(t *testing.T) {

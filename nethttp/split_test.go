@@ -1,13 +1,17 @@
 package nethttp_test
 
 import (
+	"context"
 	"io"
 	"math/rand"
+	"net"
 	"net/http"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -158,4 +162,30 @@ func TestPartOfATLSRecordOutlastsARest(t *testing.T) {
 	c.goQuiet()
 	testkit.Send(t, c.tcp, record[len(record)/2:])
 	require.Equal(t, "200 GET /b ", c.reply())
+}
+
+// Here net/http seems to set a deadline more than it does, to the connection in memory that tests the proof.
+func TestNothingRestsIfTheProofFailsItsTest(t *testing.T) {
+	testkit.CheckLeaks(t)
+	r := newRig(t, true, false)
+	var meddle sync.Once
+	r.server.BaseContext = func(net.Listener) context.Context {
+		meddle.Do(func() {
+			hook := r.server.ConnState
+			r.server.ConnState = func(c net.Conn, state http.ConnState) {
+				if hook(c, state); c.LocalAddr().Network() == "nethttp" {
+					_ = c.SetReadDeadline(time.Time{})
+				}
+			}
+		})
+		return context.Background()
+	}
+	c := r.start().dial()
+	require.Equal(t, "200 GET /a ", c.ask(get("/a")))
+	testkit.Eventually(t, func() bool { return strings.Contains(r.logs.String(), "will keep their goroutines") }, "the warning")
+	require.Equal(t, "200 GET /b ", c.ask(get("/b")))
+	pause()
+	require.False(t, nethttp.IsResting(c.serverSide()))
+	require.Equal(t, "200 GET /c ", c.ask(get("/c")))
+	require.Equal(t, 1, strings.Count(r.logs.String(), "\n"))
 }
