@@ -20,6 +20,10 @@ import (
 // such as a wrapper, a *tls.Conn or a net.Pipe, is served as a byte stream through
 // its own methods, at one goroutine.
 //
+// A handler, its framer and its timeouts can be tested on a net.Pipe, also in
+// testing/synctest, where they go by the bubble's clock. Close both ends before the
+// bubble ends. A real socket works there too, but its timeouts take real time.
+//
 // Adopt runs any TLS handshake and OnPrepare before it returns. As after [Dial],
 // the caller must close the result unless it has an OnRequest or OnConnect callback.
 func Adopt(conn net.Conn, options ...Option) (Connection, error) {

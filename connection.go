@@ -135,7 +135,9 @@ func traitsOf(addr net.Addr) traits {
 
 // init makes c, which has its socket, known to a reactor. The caller must go on to open it.
 func (c *connection) init(r *reactor, s *settings) {
-	c.reactor, c.settings, c.born = r, s, clock.Now().Millis()
+	c.reactor, c.settings = r, s
+	r.chooseClock(c)
+	c.born = c.clock().Now().Millis()
 	c.beginPreparing()
 	if !c.traits.has(dialled) {
 		r.accepted.Add(1)

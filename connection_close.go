@@ -294,7 +294,7 @@ func (c *connection) worthWaitingFor(out transport.Undelivered) bool {
 		return c.progressing(0, min(limit, blindTime))
 	}
 	if p := &e.progress; p.since != 0 && p.discarded != e.discarded {
-		p.discarded, p.extension = e.discarded, min(clock.Now().Sub(p.since), (maxStalls-1)*limit)
+		p.discarded, p.extension = e.discarded, min(c.clock().Now().Sub(p.since), (maxStalls-1)*limit)
 	}
 	return c.progressing(left, limit)
 }
@@ -309,7 +309,7 @@ type progress struct {
 
 // progressing reports whether count has changed within limit, and has the alarm look again.
 func (c *connection) progressing(count int64, limit time.Duration) bool {
-	e, now := c.ownEnding(), clock.Now()
+	e, now := c.ownEnding(), c.clock().Now()
 	p := &e.progress
 	if p.since == 0 || count != p.count {
 		*p = progress{count: count, since: now, discarded: e.discarded}

@@ -124,7 +124,7 @@ func (c *connection) readyToRead(n int, expiry clock.Instant) error {
 	switch {
 	case c.state.has(closedLocally):
 		return c.asReadError(errClosedLocally)
-	case c.deadline(reading).Passed():
+	case c.clock().Passed(c.deadline(reading)):
 		return c.timedOut(ErrReadTimeout)
 	case c.in.Holds(n):
 		return nil

@@ -395,7 +395,7 @@ func (c *connection) advanceOutbox() (todo work) {
 // checkProgress applies the write timeout to a queue that is waiting for room.
 func (c *connection) checkProgress() {
 	o, timeout := c.outbox, c.timeout(writing)
-	if timeout > 0 && o.stuckSince != 0 && o.stuckSince.Add(timeout).Passed() {
+	if timeout > 0 && o.stuckSince != 0 && c.clock().Passed(o.stuckSince.Add(timeout)) {
 		// The socket is reported as writable only once much of it is free.
 		c.writer &^= awaitingRoom | backingOff
 		if c.push() == 0 && c.socketFull() {
@@ -405,7 +405,7 @@ func (c *connection) checkProgress() {
 		o.stuckSince = 0
 	}
 	if o.stuckSince == 0 {
-		o.stuckSince = clock.Now()
+		o.stuckSince = c.clock().Now()
 	}
 	if timeout > 0 {
 		c.wakeAt(o.stuckSince.Add(timeout))

@@ -192,7 +192,7 @@ func (c *connection) advancePaused() {
 	s := c.state.load()
 	unattended := c.callbacks().onlyOnConnect() && s&(preparing|serving|closed|inputEnded) == 0
 	if unattended && (s&peerClosed != 0 || c.traits.has(unpolled)) && !c.checkForReset() {
-		c.wakeAt(clock.After(time.Second))
+		c.wakeAt(c.clock().After(time.Second))
 	}
 	if c.room() > 0 {
 		c.state.clear(paused)
@@ -271,7 +271,7 @@ func (c *connection) closeIfDue(r *requests, callbacks *callbacks) {
 // graceEnd is how long Shutdown waits for a new connection's first request,
 // which may be on its way from a client that has no reason to retry.
 func (c *connection) graceEnd() clock.Instant {
-	now := clock.Now()
+	now := c.clock().Now()
 	if c.settings.loop.outOfTime.Load() {
 		return now
 	}
@@ -326,7 +326,7 @@ func (c *connection) beginPreparing() { c.state.set(preparing) }
 
 // beginHandshake follows beginBypass. Shutdown treats the connection as a new one from here on.
 func (c *connection) beginHandshake() {
-	c.born = clock.Now().Millis()
+	c.born = c.clock().Now().Millis()
 	c.state.set(handshaking)
 }
 

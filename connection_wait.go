@@ -51,7 +51,7 @@ func (c *connection) wait(cond *sched.Cond) {
 	state, written := c.state.load(), c.in.WritePos()
 	todo := c.advance()
 	if todo == 0 && state == c.state.load() && written == c.in.WritePos() {
-		cond.Wait()
+		c.reactor.waitOn(cond)
 		return
 	}
 	c.mu.Unlock()
@@ -176,12 +176,12 @@ func (c *connection) lockReads() (clock.Instant, error) {
 // when that or the deadline has passed, or when any flag in ended is set.
 func (c *connection) queueFor(l *callLock, d direction, ended flags) (expiry clock.Instant, taken bool) {
 	w, expiry := waiterPool.Get().(*waiter), c.expiry(d)
-	w.lock, w.direction, w.since, w.expiry, w.wake.L = l, d, clock.Now(), expiry, &c.mu
+	w.lock, w.direction, w.since, w.expiry, w.wake.L = l, d, c.clock().Now(), expiry, &c.mu
 	c.mu.Lock()
 	all := c.beginWait()
 	all.queue = append(all.queue, w)
-	for l.mark(lockAwaited); !c.state.has(ended); w.wake.Wait() {
-		if first := c.firstWaiter(l); !l.is(lockTaken) && (first == w || !first.since.Add(maxOvertaking).Passed()) {
+	for l.mark(lockAwaited); !c.state.has(ended); c.reactor.waitOn(&w.wake) {
+		if first := c.firstWaiter(l); !l.is(lockTaken) && (first == w || !c.clock().Passed(first.since.Add(maxOvertaking))) {
 			l.set(lockTaken | lockAwaited)
 			taken = true
 			break

@@ -236,7 +236,7 @@ func (c *connection) readyToWrite() error {
 	if err := c.writeError("when write"); err != nil {
 		return err
 	}
-	if c.deadline(writing).Passed() {
+	if c.clock().Passed(c.deadline(writing)) {
 		return c.timedOut(ErrWriteTimeout)
 	}
 	return nil
@@ -341,7 +341,7 @@ const stuckAfter = 10 * time.Millisecond
 type writeWait struct {
 	isFlush       bool
 	since, expiry clock.Instant
-	giveUp        clock.Instant // set only for a write that may leave its output in the queue
+	giveUp        clock.Instant // on the caller's clock; set only for a write that may leave its output in the queue
 }
 
 // queuePatience is how long a write that is past the queue's limit waits for the peer to take anything.
@@ -363,10 +363,10 @@ func (w *writeWait) retry(c *connection, err error) error {
 		if c.out.Empty() || c.out.Unsent() <= c.settings.writeLimit-c.unsent() {
 			return errQueueTheRest
 		}
-		giveUp = min(w.giveUp, clock.After(queuePatience))
+		giveUp = c.clock().Now().Add(min(w.giveUp.Sub(clock.Now()), queuePatience))
 	}
 	if w.since == 0 {
-		if w.since = clock.Now(); w.expiry == 0 {
+		if w.since = c.clock().Now(); w.expiry == 0 {
 			w.expiry = c.expiry(writing)
 		}
 		c.writer |= writeWaiting
@@ -411,7 +411,7 @@ func (c *connection) endWriteWait() {
 // backOff follows ErrNoBuffers. It leaves it to the alarm to watch for room again.
 func (c *connection) backOff() {
 	c.writer = c.writer&^(awaitingRoom|gotRoom) | backingOff
-	c.wakeAt(clock.After(time.Millisecond))
+	c.wakeAt(c.clock().After(time.Millisecond))
 }
 
 func (c *connection) endBackOff() {

@@ -90,7 +90,7 @@ func (c *connection) setTimeout(d direction, timeout time.Duration) error {
 func (c *connection) setDeadline(d direction, t time.Time) error {
 	var at clock.Instant
 	if !t.IsZero() {
-		at = clock.At(t)
+		at = c.clock().At(t)
 	}
 	if at == c.deadline(d) {
 		return nil
@@ -115,7 +115,7 @@ func (c *connection) timedOut(errno syscall.Errno) error { return &exception{err
 
 // expiry returns when a wait that starts now runs out of its timeout, or zero if there is none.
 func (c *connection) expiry(d direction) clock.Instant {
-	return clock.After(c.timeout(d))
+	return c.clock().After(c.timeout(d))
 }
 
 // limit returns the deadline if there is one, and otherwise the timeout's expiry.
@@ -150,7 +150,7 @@ func SetReadIdle(c Connection, d time.Duration, onIdle func(Connection)) error {
 		return core.closedError("when set read idle")
 	}
 	if core.watchSilence(d > 0); d > 0 {
-		core.ownUserState().readIdle = &readIdle{period: d, onIdle: onIdle, since: clock.Now()}
+		core.ownUserState().readIdle = &readIdle{period: d, onIdle: onIdle, since: core.clock().Now()}
 	}
 	return nil
 }
@@ -166,7 +166,7 @@ type readIdle struct {
 
 // due reports whether t has passed. If it is still to come, the connection is
 // advanced and its waiters are woken by then.
-func (c *connection) due(t clock.Instant) bool { return t != 0 && c.dueAt(t, clock.Now()) }
+func (c *connection) due(t clock.Instant) bool { return t != 0 && c.dueAt(t, c.clock().Now()) }
 
 func (c *connection) dueAt(t, now clock.Instant) bool {
 	if t > now {
@@ -176,7 +176,7 @@ func (c *connection) dueAt(t, now clock.Instant) bool {
 }
 
 // wakeAt has the connection advanced and its waiters woken at t, or sooner.
-func (c *connection) wakeAt(t clock.Instant) { c.reactor.alarms.Set(c.owner(), t, clock.Now()) }
+func (c *connection) wakeAt(t clock.Instant) { c.reactor.alarms.Set(c.owner(), t, c.clock().Now()) }
 
 // stopAlarmIfOver keeps the reactor from holding on to a connection that nothing can wake any more.
 func (c *connection) stopAlarmIfOver() {
@@ -188,7 +188,7 @@ func (c *connection) stopAlarmIfOver() {
 // endSilence restarts the clock of SetReadIdle.
 func (c *connection) endSilence() {
 	if c.state.has(watchingSilence) {
-		c.user.Load().readIdle.since = clock.Now()
+		c.user.Load().readIdle.since = c.clock().Now()
 	}
 }
 
@@ -218,13 +218,13 @@ func (c *connection) touch() {
 
 func (c *connection) stampActive() {
 	if !c.state.has(serving) {
-		c.lastActive.Store(int64(clock.Now()))
+		c.lastActive.Store(int64(c.clock().Now()))
 	}
 }
 
 // idleFor is due for the time when the connection will have been idle for d.
 func (c *connection) idleFor(d time.Duration) bool {
-	since, now := clock.Instant(c.lastActive.Load()), clock.Now()
+	since, now := clock.Instant(c.lastActive.Load()), c.clock().Now()
 	if since == 0 {
 		since = now
 		c.lastActive.Store(int64(now))

@@ -318,7 +318,7 @@ func (g *Group) review(size int, skipped *connection) {
 	}
 	g.mu.Unlock()
 	g.visiting = behind
-	for waited := time.Duration(0); ; time.Sleep(reviewTick) {
+	for waited := time.Duration(0); ; behind[0].conn.clock().Sleep(reviewTick) {
 		before := len(behind)
 		behind = slices.DeleteFunc(behind, func(m *member) bool { return m.review(size, flood, waited) })
 		if len(behind) == 0 {
@@ -353,7 +353,7 @@ func (m *member) review(size int, flood bool, waited time.Duration) (done bool) 
 		o.slow = true
 	}
 	// A member of many groups can be flooded by all of them together.
-	flood = flood || waited > 0 || (over && (o.stuckSince == 0 || !o.stuckSince.Add(patience).Passed()))
+	flood = flood || waited > 0 || (over && (o.stuckSince == 0 || !c.clock().Passed(o.stuckSince.Add(patience))))
 	switch {
 	case flood && behind() && !o.slow:
 		return false

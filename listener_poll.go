@@ -129,7 +129,7 @@ const quietSpell = 20 * time.Millisecond
 func (l *listenFD) acceptNumber(loop *eventLoop, inBubble bool) (err error) {
 	var limit clock.Instant
 	if l.loop = loop; l.duplicate == nil {
-		limit = clock.After(quietSpell)
+		limit = clock.Real.After(quietSpell)
 	}
 	for {
 		switch {
@@ -242,7 +242,7 @@ func (w *arrivalWatch) wait(limit clock.Instant) error {
 		case w.arrived:
 			w.arrived = false
 			return nil
-		case limit.Passed():
+		case clock.Real.Passed(limit):
 			return transport.ErrWouldBlock
 		case limit != 0 && !w.timerSet:
 			w.timer, w.timerSet = time.AfterFunc(limit.Sub(clock.Now()), w.onTimer), true

@@ -122,7 +122,7 @@ func (m *pollManager) stopLater() {
 		bubble.Outside(m.stopLater)
 		return
 	}
-	if m.stopAt = clock.After(stopDelay); !m.timerSet {
+	if m.stopAt = clock.Real.After(stopDelay); !m.timerSet {
 		m.timerSet = true
 		time.AfterFunc(stopDelay, m.stopIfDue)
 	}

@@ -228,7 +228,7 @@ func (c *connection) failHandshake(err error) error {
 type handshakeConn struct{ *connection }
 
 func (h handshakeConn) Write(p []byte) (int, error) {
-	return h.writeLocked(p, clock.After(h.settings.handshakeTimeout))
+	return h.writeLocked(p, h.clock().After(h.settings.handshakeTimeout))
 }
 
 // Close is how crypto/tls cancels a handshake, which startTLS does itself with the right cause.

@@ -162,7 +162,7 @@ func (q *ShardQueue) gather() []WriterGetter {
 
 // send writes a batch, and keeps its slice for the next but one.
 func (q *ShardQueue) send(batch []WriterGetter) error {
-	w, giveUp := q.conn.Writer(), clock.After(maxDelay)
+	w, giveUp := q.conn.Writer(), clock.Now().Add(maxDelay)
 	for i, get := range batch {
 		if i > 0 && i%maxBatch == 0 {
 			if err := q.flush(w, giveUp); err != nil {

@@ -11,7 +11,7 @@ import (
 type Clock uint8
 
 const (
-	// Real is for a connection that was opened in no bubble.
+	// Real is for whatever belongs to no bubble.
 	Real Clock = iota
 	// Fake is the clock of the bubble in which the connection was opened.
 	Fake
@@ -34,12 +34,29 @@ func realNow() (now Instant) {
 	return now
 }
 
+// At returns the Instant of t. It reads the clock only if t has no monotonic reading.
+func (c Clock) At(t time.Time) Instant {
+	if c != Fake && t != t.Round(0) {
+		return origin.Add(t.Sub(epoch))
+	}
+	return c.Now().Add(time.Until(t))
+}
+
 // After returns when a timeout of d that starts now runs out, or zero if d is not positive.
 func (c Clock) After(d time.Duration) Instant {
 	if d <= 0 {
 		return 0
 	}
 	return c.Now().Add(d)
+}
+
+// Sleep waits for d.
+func (c Clock) Sleep(d time.Duration) {
+	if c != Fake && bubble.Inside() {
+		bubble.Outside(func() { time.Sleep(d) })
+	} else {
+		time.Sleep(d)
+	}
 }
 
 // Passed reports whether t is set and has come.

@@ -60,7 +60,7 @@ func TestAlarmsRingOnceAndNeverEarly(t *testing.T) {
 	all := make([]*sleeper, count)
 	for i := range all {
 		all[i] = &sleeper{heap: &heap, rung: rung}
-		all[i].set(After(time.Hour + time.Duration(dice.Int63n(int64(100*time.Hour)))))
+		all[i].set(Real.After(time.Hour + time.Duration(dice.Int63n(int64(100*time.Hour)))))
 	}
 	due := map[*sleeper]bool{}
 	for _, s := range all {
@@ -68,13 +68,13 @@ func TestAlarmsRingOnceAndNeverEarly(t *testing.T) {
 			s.stop()
 			continue
 		}
-		s.at, due[s] = After(time.Duration(1+dice.Int63n(int64(30*time.Millisecond)))), true
+		s.at, due[s] = Real.After(time.Duration(1+dice.Int63n(int64(30*time.Millisecond)))), true
 		s.set(s.at)
 	}
 	for len(due) > 0 {
 		s := await(t, rung)
 		require.True(t, due[s], "rung twice, or after Stop")
-		require.True(t, s.at.Passed())
+		require.True(t, Real.Passed(s.at))
 		delete(due, s)
 	}
 	heap.mu.Lock()
@@ -88,7 +88,7 @@ func TestAlarmIsNeverPutBackAndCanBeSetAgain(t *testing.T) {
 	rung := make(chan *sleeper, 2)
 	s := &sleeper{heap: &heap, rung: rung}
 	for i := 0; i < 2; i++ {
-		s.set(After(5 * time.Millisecond))
+		s.set(Real.After(5 * time.Millisecond))
 		s.set(Never)
 		await(t, rung)
 		s.stop()
@@ -102,8 +102,8 @@ func TestTicksCompareAcrossTheWrap(t *testing.T) {
 }
 
 func TestInstantsSaturate(t *testing.T) {
-	assert.Equal(t, Never, After(math.MaxInt64))
-	assert.Zero(t, After(0))
-	assert.True(t, Now().Add(math.MinInt64).Passed())
-	assert.False(t, Instant(0).Passed())
+	assert.Equal(t, Never, Real.After(math.MaxInt64))
+	assert.Zero(t, Real.After(0))
+	assert.True(t, Real.Passed(Now().Add(math.MinInt64)))
+	assert.False(t, Real.Passed(0))
 }

@@ -5,6 +5,7 @@ package bubble
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/netpoll/netpoll"
 	"github.com/netpoll/netpoll/internal/testkit"
+	"github.com/netpoll/netpoll/mux"
 )
 
 func TestHandlerOnAPipeNeedsNoBubble(t *testing.T) {
@@ -97,11 +99,25 @@ var timeouts = map[string]func(*testing.T){
 		assert.Equal(t, io.EOF, <-testkit.GoRead(peer))
 		assert.ErrorIs(t, netpoll.CloseCause(c), netpoll.ErrMaxIdleTime)
 	},
+	"queued output": func(t *testing.T) {
+		c, _ := pipe(t, netpoll.WithWriteTimeout(limit))
+		closed := make(chan struct{})
+		require.NoError(t, c.AddCloseCallback(func(netpoll.Connection) error { close(closed); return nil }))
+		require.NoError(t, netpoll.Send(c, []byte("unread")))
+		<-closed
+		assert.ErrorIs(t, netpoll.CloseCause(c), netpoll.ErrWriteTimeout)
+	},
+	"a heartbeat": func(t *testing.T) {
+		c, peer := pipe(t)
+		require.NoError(t, netpoll.SetReadIdle(c, limit, func(c netpoll.Connection) { _ = netpoll.Send(c, []byte("ping")) }))
+		_, err := io.ReadFull(peer, make([]byte, len("ping")))
+		assert.NoError(t, err)
+	},
 	"handshake": func(t *testing.T) {
 		ours, peer := net.Pipe()
 		defer peer.Close()
 		_, err := netpoll.Adopt(ours, netpoll.WithTLS(&tls.Config{ServerName: "silent"}), netpoll.WithHandshakeTimeout(limit))
-		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorIs(t, err, netpoll.ErrReadTimeout)
 	},
 }
 
@@ -137,6 +153,26 @@ func TestShutdownAndStatisticsSeeABubblesConnections(t *testing.T) {
 	after := netpoll.ReadStats()
 	assert.Equal(t, before.BytesIn+6, after.BytesIn)
 	assert.Equal(t, before.Closed.Shutdown+1, after.Closed.Shutdown)
+}
+
+func TestQueuedOutputArrivesInNoTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var group netpoll.Group
+		start := time.Now()
+		first, firstPeer := pipe(t)
+		second, secondPeer := pipe(t)
+		require.NoError(t, errors.Join(group.Add(first), group.Add(second), netpoll.Send(first, []byte("one "))))
+		group.Send([]byte("all "))
+		require.NoError(t, netpoll.AfterRoom(second, 1, func() { _ = netpoll.Send(second, []byte("room")) }))
+		mux.NewShardQueue(1, first).Add(func() (netpoll.Writer, bool) {
+			buf := netpoll.NewLinkBuffer()
+			_, _ = buf.WriteString("mux")
+			return buf, false
+		})
+		testkit.Expect(t, firstPeer, "one all mux")
+		testkit.Expect(t, secondPeer, "all room")
+		assert.Zero(t, time.Since(start))
+	})
 }
 
 func TestEventLoopServesAListenerInMemory(t *testing.T) {
