@@ -2,9 +2,11 @@ package netpoll
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -19,7 +21,7 @@ import (
 // can be read and written without copying.
 //
 // Every Connection that this package returns is also a [ReadWriter], a [Conn], an
-// [io.ReaderFrom] and an [io.WriterTo]. It has the other methods of [TCPConnection],
+// [io.ReaderFrom], an [io.WriterTo] and a [syscall.Conn]. It has the other methods of [TCPConnection],
 // except IsHealthyForReuse, which only a dialled TCP connection has.
 //
 // Write may be called from any number of goroutines. But it sends the Writer's
@@ -67,6 +69,7 @@ type Conn interface {
 	net.Conn
 
 	// Fd returns the descriptor, which stays the connection's, or -1 if there is none.
+	// Outside a callback a Close may free the number at any time, so prefer [syscall.Conn].
 	Fd() (fd int)
 }
 
@@ -107,6 +110,7 @@ var _ interface {
 	Connection
 	Conn
 	ReadWriter
+	syscall.Conn
 } = (*connection)(nil)
 
 // traits are what kind of connection it is. They never change.
@@ -154,11 +158,16 @@ func (c *connection) useStream(conn net.Conn) *transport.Stream {
 	if c.socket, c.traits = stream, c.traits|unpolled; stream.Wrapped() {
 		c.traits |= wrapped
 		if inner := transport.Beneath(conn, &coreFinder); inner != nil {
-			stream.ResetInner = inner.abortLocally
+			stream.Inner = innerConn{inner}
 		}
 	}
 	return stream
 }
+
+// An innerConn is a connection as a [transport.Inner].
+type innerConn struct{ *connection }
+
+func (i innerConn) Abort() error { return i.abortLocally() }
 
 // open runs the handshake and OnPrepare, and then lets the connection run.
 // It returns what closed the connection, unless that was the user or the end of the peer's input.
@@ -268,6 +277,35 @@ func (c *connection) knownAddresses() *transport.Addresses {
 
 // Fd returns the descriptor, or -1 if there is none or it has been closed.
 func (c *connection) Fd() (fd int) { return c.socket.FD() }
+
+// SyscallConn gives access to the socket, also under TLS or inside an adopted wrapper,
+// for setting and reading its options. It gives [ErrUnsupported] if there is no socket.
+//
+// The descriptor stays open while Control's function runs, whoever calls Close meanwhile.
+// Control works until the close callbacks have returned, and then gives [ErrConnClosed].
+// Read and Write would go round the connection's buffers, so they give ErrUnsupported.
+func (c *connection) SyscallConn() (syscall.RawConn, error) {
+	if err := c.socket.Control(func(uintptr) {}); errors.Is(err, errors.ErrUnsupported) {
+		return nil, Exception(ErrUnsupported, "SyscallConn on a connection with no socket in reach")
+	}
+	return (*rawConn)(c), nil
+}
+
+// A rawConn is a connection as a [syscall.RawConn]. Package net's own is never handed
+// out in its place, since package os recognises that one, and splices straight from it.
+type rawConn connection
+
+func (r *rawConn) Control(f func(fd uintptr)) error {
+	if r.state.phase() >= phaseLingering || r.socket.Control(f) != nil {
+		return closedBy(ErrConnClosed, "when control", errClosedLocally)
+	}
+	return nil
+}
+
+// Read must not call its function. Package net's ReadFrom passes one that uses
+// sendfile, and copies in the ordinary way only if that has not run.
+func (*rawConn) Read(func(fd uintptr) bool) error  { return Exception(ErrUnsupported, "a raw read") }
+func (*rawConn) Write(func(fd uintptr) bool) error { return Exception(ErrUnsupported, "a raw write") }
 
 // SetIdleTimeout is SetKeepAlive for a duration.
 func (c *connection) SetIdleTimeout(timeout time.Duration) error {

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/netpoll/netpoll"
@@ -436,4 +437,31 @@ func ExampleAbort() {
 	_, err = io.ReadAll(client)
 	fmt.Println("complete:", err == nil)
 	// Output: complete: false
+}
+
+// Socket options are set through syscall.Conn, as on a connection of package net's.
+func ExampleConnection_socketOptions() {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	defer ln.Close()
+	c, err := netpoll.Dial(context.Background(), "tcp", ln.Addr().String())
+	check(err)
+
+	raw, err := c.(syscall.Conn).SyscallConn()
+	check(err)
+	check(raw.Control(func(fd uintptr) {
+		err = setOption(syscall.SetsockoptInt, fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, 64<<10)
+	}))
+	fmt.Println(err)
+
+	c.Close()
+	fmt.Println(errors.Is(raw.Control(func(uintptr) {}), net.ErrClosed))
+	// Output:
+	// <nil>
+	// true
+}
+
+// setOption calls set with the system's type for a descriptor: int on unix, and Handle on Windows.
+func setOption[FD ~int | ~uintptr](set func(FD, int, int, int) error, fd uintptr, level, option, value int) error {
+	return set(FD(fd), level, option, value)
 }

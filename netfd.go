@@ -117,6 +117,13 @@ func (f *netFD) WithTCP(call func(fd int)) {
 	}
 }
 
+func (f *netFD) Control(call func(fd uintptr)) error {
+	return f.use(func(fd int) error {
+		call(uintptr(fd))
+		return nil
+	})
+}
+
 func (f *netFD) Reset() error {
 	return f.use(func(fd int) error {
 		switch {

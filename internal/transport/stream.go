@@ -32,8 +32,8 @@ type Stream struct {
 	Resolve func() *Addresses
 	// Adopted, if set, is closed with the Stream, and is the descriptor that it shows.
 	Adopted *os.File
-	// ResetInner, if set, resets a connection that conn wraps, and that is not package net's.
-	ResetInner func() error
+	// Inner, if set, is a connection that conn wraps, and that is not package net's.
+	Inner Inner
 
 	conn     net.Conn
 	tcp      *net.TCPConn // conn itself, or the socket inside it; nil if there is none to be found
@@ -54,7 +54,15 @@ type Stream struct {
 	shut     bool
 	sendErr  error
 	closed   bool
+	controls int       // calls of Control in progress
 	closing  sync.Once // of conn, which Reset may need to close before Close does
+}
+
+// An Inner is a connection of netpoll's own inside a wrapper.
+type Inner interface {
+	syscall.Conn
+	// Abort drops its output, and resets its peer.
+	Abort() error
 }
 
 type closeWriter interface{ CloseWrite() error }
@@ -264,13 +272,52 @@ func (s *Stream) WithTCP(call func(fd int)) {
 	}
 }
 
+// Control implements [Socket].
+func (s *Stream) Control(call func(fd uintptr)) error {
+	socket := s.lender()
+	if socket == nil {
+		return errors.ErrUnsupported
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return errors.Join(errors.ErrUnsupported, err)
+	}
+	defer s.countControls(-1)
+	if closed := s.countControls(1); closed {
+		return net.ErrClosed
+	}
+	return raw.Control(call)
+}
+
+// lender returns what can lend the descriptor, or nil.
+func (s *Stream) lender() syscall.Conn {
+	switch {
+	case s.tcp != nil:
+		return s.tcp
+	case s.Inner != nil:
+		return s.Inner
+	}
+	socket, ok := s.conn.(syscall.Conn)
+	if outer, isLayer := s.conn.(layered); isLayer && !ok {
+		socket, _ = outer.NetConn().(syscall.Conn)
+	}
+	return socket
+}
+
+func (s *Stream) countControls(change int) (closed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.controls += change
+	return s.closed
+}
+
 // Reset implements [Socket].
 func (s *Stream) Reset() error {
 	err := ErrNoReset
 	if unix, ok := s.conn.(*net.UnixConn); ok {
 		_, _ = unix.CloseRead(), unix.CloseWrite() // they fail only if there is no peer to tell
-	} else if s.ResetInner != nil {
-		err = s.ResetInner()
+	} else if s.Inner != nil {
+		err = s.Inner.Abort()
 	} else if s.tcp != nil {
 		err = sys.WithDescriptor(s.tcp, func(fd uintptr) error { return sys.Reset(int(fd)) })
 	}
@@ -288,11 +335,12 @@ func (s *Stream) Close(reset bool) {
 	s.mu.Lock()
 	s.closed = true
 	s.taken.Signal()
+	mayBlock := s.Wrapped() || s.controls > 0 // package net's Close waits for those
 	s.mu.Unlock()
-	if reset && s.ResetInner != nil {
-		_ = s.ResetInner() // the wrapper's Close ends it anyway
+	if reset && s.Inner != nil {
+		_ = s.Inner.Abort() // the wrapper's Close ends it anyway
 	}
-	s.closeConn(reset, s.Wrapped()) // a wrapper's Close may block, and has nobody to report to
+	s.closeConn(reset, mayBlock)
 	if s.Adopted != nil {
 		_ = s.Adopted.Close()
 	}

@@ -90,6 +90,10 @@ type Socket interface {
 	// WithTCP passes call the TCP descriptor beneath, if one is within reach.
 	WithTCP(call func(fd int))
 
+	// Control passes the user's call the descriptor, or gives errors.ErrUnsupported if none
+	// is within reach. Close does not wait for the call, nor free the descriptor before it returns.
+	Control(call func(fd uintptr)) error
+
 	// Reset ends the connection now, without waiting for Close, and keeps FD valid if
 	// the system allows. It gives [ErrNoReset] if the peer will see a clean end. It is serial.
 	Reset() error
