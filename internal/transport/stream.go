@@ -50,6 +50,7 @@ type Stream struct {
 	output   *block.Block // and its bytes
 	write    func()       // writeOutput, made once to save an allocation per write
 	wrote    bool
+	wantRoom bool // the last Watch asked for Writable
 	shutNext bool // CloseWrite awaits that write
 	shut     bool
 	sendErr  error
@@ -100,6 +101,11 @@ func (s *Stream) Watch(_ Owner, want Readiness) error {
 		s.reading = true
 		go s.readAll()
 	}
+	wanted := want&Writable != 0
+	if wanted && !s.wantRoom && !s.busy { // as a poller reports a condition that holds already
+		go s.owner.Notice(Writable)
+	}
+	s.wantRoom = wanted
 	return nil
 }
 

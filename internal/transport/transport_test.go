@@ -54,6 +54,12 @@ func pipedStream(t *testing.T) (*Stream, notices, net.Conn) {
 	return s, owner, peer
 }
 
+func TestStreamReportsRoomThatItHasAlready(t *testing.T) {
+	s, owner, _ := pipedStream(t)
+	require.NoError(t, s.Watch(owner, Writable))
+	owner.expect(t, Writable)
+}
+
 func TestStreamGivesInputInPiecesAndThenTheEnd(t *testing.T) {
 	s, owner, peer := pipedStream(t)
 	p := make([]byte, 3)
