@@ -141,13 +141,14 @@ func (c *connection) drain() {
 
 // The rest of this file runs with mu held.
 
-// An ending is made for a connection that meets an error, or that lingers.
+// An ending is made for a connection that meets an error, lingers or is relayed.
 type ending struct {
 	cause     error // of a close byError
 	inputErr  error // what ended the input, unless that was a clean close
 	outputErr error // what broke the output
 	discarded int   // input read after the close
 	progress  progress
+	relayEnd  *relayEnd // never changes once it is set
 }
 
 func (c *connection) ownEnding() *ending {

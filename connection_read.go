@@ -195,6 +195,8 @@ func (c *connection) waitForInput(expiry clock.Instant) error {
 	switch s := c.state.load(); {
 	case s&closedLocally != 0:
 		return errClosedLocally
+	case s&relaying != 0:
+		return errRelayed
 	case s&closed != 0 && c.reason != byInputEnd:
 		return c.closedError("wait read")
 	case s&inputEnded != 0:

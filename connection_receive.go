@@ -23,6 +23,10 @@ func (c *connection) receive() (total int) {
 			c.pause()
 			break
 		}
+		if c.state.load()&(relaying|closed) == relaying {
+			c.requestPump()
+			break
+		}
 		if reads == readsPerEvent {
 			c.receiveLater()
 			break
@@ -66,6 +70,9 @@ func (c *connection) room() int {
 			return buffer.ReadSize
 		}
 		return 0
+	}
+	if s&relaying != 0 {
+		return c.relayEnd().room()
 	}
 	needed := c.awaited()
 	// A stuck Flush's peer may not read until we do. And with OnConnect over and no

@@ -71,6 +71,14 @@ func (c *connection) tidyRequests() *requests {
 	return &noRequests
 }
 
+// dropRequests forgets an unfinished request, as the handler is not to be called again.
+func (c *connection) dropRequests() {
+	if r := c.requests; r != nil {
+		*r = requests{holds: r.holds}
+		c.tidyRequests()
+	}
+}
+
 func (c *connection) setNeed(position int64) {
 	if position != c.peekRequests().need {
 		c.keepRequests().need = position
@@ -105,7 +113,7 @@ func (c *connection) serveRequests() (need int64, callbacks *callbacks) {
 		callbacks = c.callbacks()
 		start, end := c.in.ReadPos(), c.in.WritePos()
 		s := c.state.load()
-		if start == end || s&closed != 0 || callbacks.onRequest == nil {
+		if start == end || s&(closed|relaying) != 0 || callbacks.onRequest == nil {
 			return 0, callbacks
 		}
 		if s&draining != 0 && !c.admitWhileDraining() {

@@ -239,7 +239,9 @@ func (c *connection) push() (sent int) {
 			continue
 		case o.thenShut:
 			o.thenShut = false
-			_ = c.layer().CloseWrite() // if the socket has failed, the next send says so
+			if c.layer().CloseWrite() != nil && c.state.has(relaying) { // if the socket has failed, the next send says so
+				c.relayEnd().unshut = true
+			}
 			continue
 		case c.caughtUp():
 			o.owed = false

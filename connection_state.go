@@ -78,6 +78,12 @@ const (
 	watchingSilence // SetReadIdle is in force
 	mustTimeSilence // and the alarm may not be set for it
 
+	// What a relay is doing.
+	relaying      // the input goes to another connection, from now on
+	mustPump      // the socket may have input for it
+	pumping       // the pump is running, or the connection has left the relay
+	relayFinished // both directions have ended, and the kernel has all the output
+
 	// What has happened. None of these is ever undone, except by a TLS handshake.
 	heard         // some input has arrived
 	peerClosed    // the peer has closed or reset its side
@@ -125,6 +131,9 @@ const (
 	receiveWork
 	sendWork
 	roomWork
+	pumpWork
+	peerWork
+	leaveWork
 	teardownWork
 	releaseWork
 	resetWork // with releaseWork: the peer is to see a reset
@@ -138,6 +147,9 @@ func (c *connection) advance() (todo work) {
 	if c.outbox != nil {
 		todo = c.advanceOutbox()
 	}
+	if c.state.has(relaying) && c.relayEnd().publishBacklog() {
+		todo |= peerWork
+	}
 	if !c.state.has(closed) {
 		todo |= c.advanceOpen()
 	}
@@ -150,6 +162,9 @@ func (c *connection) advance() (todo work) {
 	}
 	if c.outbox != nil && c.state.has(closed) { // perhaps only just now
 		todo |= c.advanceOutbox()
+	}
+	if c.state.has(relaying) {
+		todo |= c.advanceRelay()
 	}
 
 	s := c.state.load()
@@ -190,7 +205,7 @@ func (c *connection) advancePaused() {
 	// With OnConnect over and no handler, perhaps nobody will ever read again. Yet
 	// teardown waits for the input's end, so a reset has to be found another way.
 	s := c.state.load()
-	unattended := c.callbacks().onlyOnConnect() && s&(preparing|serving|closed|inputEnded) == 0
+	unattended := c.callbacks().onlyOnConnect() && s&(preparing|serving|closed|inputEnded|relaying) == 0
 	if unattended && (s&peerClosed != 0 || c.traits.has(unpolled)) && !c.checkForReset() {
 		c.wakeAt(c.clock().After(time.Second))
 	}
@@ -229,8 +244,13 @@ func (c *connection) advanceOpen() (todo work) {
 			todo |= idleWork
 		}
 	}
+	if s&(relaying|pumping|mustPump) == relaying {
+		c.relayEnd().stopIfDue()
+	}
 	switch {
 	case s&serving != 0:
+	case s&(relaying|connecting) == relaying:
+		c.dropRequests()
 	case s&connecting != 0 || (callbacks.onRequest != nil && c.hasRequest()):
 		if callbacks.framer != nil {
 			c.keepRequests() // now, which spares the handler the lock
@@ -279,6 +299,25 @@ func (c *connection) graceEnd() clock.Instant {
 	return now.Add(time.Second + time.Millisecond - age) // both times were rounded down
 }
 
+// advanceRelay grants the pump, and in the end the leaving of the relay.
+func (c *connection) advanceRelay() work {
+	s, e := c.state.load(), c.relayEnd()
+	if s&closed != 0 && e.relay.outcome.Load() == nil {
+		c.writer |= cutShort
+		e.stop(c.cause(), false)
+	}
+	switch {
+	case s&pumping != 0:
+	case e.relay.outcome.Load() != nil:
+		c.state.set(pumping)
+		return leaveWork
+	case s&mustPump != 0 || e.endIsDue():
+		c.state.set(pumping)
+		return pumpWork
+	}
+	return 0
+}
+
 func (c *connection) advanceLingering() work {
 	if c.state.phase() != phaseLingering {
 		return 0
@@ -313,6 +352,14 @@ func (c *connection) interest() (want readiness) {
 	}
 	if s&bypassed != 0 && want != 0 { // input stays in the kernel for as long as the copy is held up
 		want |= onEdge
+	}
+	if s&(relaying|closed) == relaying {
+		if s&(pumping|mustPump) == pumping|mustPump { // the pump is on another goroutine, and knows
+			want &^= readable
+		}
+		if s&(peerClosed|broken) == peerClosed && want&readable == 0 { // a reset may follow the FIN
+			want |= hungUp | onEdge
+		}
 	}
 	if upper := c.upper.Load(); upper != nil {
 		want = (*upper).Interest(want)
@@ -400,6 +447,20 @@ func (c *connection) endInput(err error) {
 	}
 	c.state.set(inputEnded | peerClosed)
 	c.wakeAll()
+}
+
+// Relaying.
+
+func (c *connection) beginRelaying()  { c.state.set(relaying | pumping) }
+func (c *connection) finishRelaying() { c.state.set(relayFinished) }
+func (c *connection) requestPump()    { c.state.set(mustPump) }
+func (c *connection) endPumping()     { c.state.clear(pumping) }
+
+func (c *connection) takePumpRequest() (requested bool) {
+	if requested = c.state.has(mustPump); requested {
+		c.state.clear(mustPump)
+	}
+	return requested
 }
 
 // Output.

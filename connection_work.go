@@ -34,7 +34,9 @@ func (c *connection) react(what readiness) (received int) {
 		received = c.receive()
 	}
 	if what&hungUp != 0 {
-		c.markPeerClosed()
+		if c.markPeerClosed(); c.state.has(relaying) {
+			c.checkForReset()
+		}
 	}
 	return received
 }
@@ -66,6 +68,9 @@ func (o *owner) Ring() {
 	c.reactor.alarms.Rung(o)
 	c.endBackOff()
 	c.timeSilence()
+	if c.state.has(relaying) { // input that the poller has yet to report is no silence
+		c.receive()
+	}
 	c.wakeAll()
 	c.unlock()
 }
@@ -125,6 +130,9 @@ func (c *connection) dispatch(todo work, b *batch) {
 	}
 	if todo&roomWork != 0 {
 		c.submit((*roomTask)(c), b)
+	}
+	if todo&(pumpWork|peerWork|leaveWork) != 0 {
+		c.relayEnd().dispatch(todo, b)
 	}
 	if todo&teardownWork != 0 {
 		if u := c.user.Load(); u != nil && u.closeCallbacks.run != nil {
@@ -219,6 +227,9 @@ func (c *connection) teardown() {
 func (c *connection) closeSocket(reset bool) {
 	c.socket.Close(reset)
 	c.reactor.remove(c.token)
+	if c.state.has(relaying) {
+		c.relayEnd().relay.release()
+	}
 	if loop := c.settings.loop; loop != nil {
 		loop.server.Leave()
 	}

@@ -90,12 +90,17 @@ func (c *connection) nextRun() []byte {
 // sendFile and spliceTo move what the kernel can move for them. Whatever they
 // leave, with a nil error, their callers copy in the ordinary way.
 
-// kernelChunk is the most that one call moves, and the size of a splice's pipe.
-const kernelChunk = 1 << 20
+const (
+	// kernelChunk is the most that one call moves.
+	kernelChunk = 1 << 20
+	// minSplice is how much is taken for a socket that seems to have no room.
+	minSplice = 32 << 10
+)
 
 // A polledSocket lends its descriptor, which cannot be closed meanwhile.
 type polledSocket interface {
 	use(call func(fd int) error) error
+	edgeTriggered() bool
 }
 
 // kernelCanMove reports whether bytes can go to and from c's descriptor as they are.
@@ -158,7 +163,7 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 			err = nil
 		case err == syscall.EAGAIN:
 			err = w.retry(c, transport.ErrWouldBlock)
-		case err == syscall.EPIPE || err == syscall.ECONNRESET || err == syscall.ETIMEDOUT:
+		case failsOutput(err):
 			err = w.retry(c, os.NewSyscallError("write", err))
 		default:
 			return total, c.writeError("when write")
@@ -167,14 +172,15 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 	return total, err
 }
 
+// failsOutput reports whether an error of sendfile or splice is the socket's own.
+func failsOutput(err error) bool { return err == syscall.EPIPE || abortsInput(err) }
+
 func (c *connection) spliceTo(dst *connection) (total int64, err error) {
-	var pipe sys.Pipe
-	if !c.kernelCanMove() || !dst.kernelCanMove() || pipe.Open(kernelChunk) != nil {
+	if !c.kernelCanMove() || !dst.kernelCanMove() {
 		return 0, nil
 	}
-	defer pipe.Close()
 	c.mu.Lock()
-	if c.state.has(bypassed) || c.upper.Load() != nil { // StartTLS has come in between
+	if c.state.has(bypassed|relaying) || c.upper.Load() != nil { // Relay has the input, or StartTLS has come in between
 		c.mu.Unlock()
 		return 0, nil
 	}
@@ -186,81 +192,90 @@ func (c *connection) spliceTo(dst *connection) (total int64, err error) {
 		c.unlock()
 	}()
 
-	for c.Len() > 0 {
-		if err := c.readyToRead(1, 0); err != nil {
-			return total, err
+	for err == nil {
+		var n int
+		switch pipe, waitErr := c.awaitInput(dst); {
+		case pipe != nil:
+			n, err = c.passOnPipe(pipe, dst)
+		case waitErr != nil || c.Len() == 0:
+			return total, waitErr
+		default:
+			n, err = c.passOn(dst)
 		}
-		n, err := c.passOn(dst)
-		if total += int64(n); err != nil {
-			return total, err
-		}
+		total += int64(n)
 	}
-	for drain := pipe.Drain; ; {
-		filled, err := c.fillPipe(&pipe)
-		if filled == 0 {
-			return total, err
-		}
-		n, err := dst.sendInKernel(int64(filled), drain)
-		if total += n; err != nil || n < int64(filled) {
-			c.takeBack(&pipe, filled-int(n))
-			return total, err
-		}
-	}
+	return total, err
 }
 
-// takeBack buffers the n bytes that are left in the pipe, so that a later read finds no hole.
-func (c *connection) takeBack(pipe *sys.Pipe, n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock() // no advance is needed, as one follows the end of the bypass
-	for got, err := 1, error(nil); n > 0 && got > 0 && err == nil; n -= got {
-		got, err = c.in.Fill(pipe, n, 0)
-	}
-}
-
-// fillPipe waits for input and moves it to an empty pipe. At the end of the
-// input it returns zero and no error, and leaves it to a read to say what ended it.
-func (c *connection) fillPipe(pipe *sys.Pipe) (int, error) {
+// awaitInput waits, with no pipe, until there is input in one or in the buffer. At the
+// end of the input it gives neither, and leaves it to a read to say what ended it.
+func (c *connection) awaitInput(dst *connection) (*sys.Pipe, error) {
 	if err := c.readyToRead(0, 0); err != nil {
-		return 0, err
+		return nil, err
 	}
 	_, expiry := c.beginReadWait(0)
 	defer c.unlock()
 	defer c.endReadWait()
-	for !c.state.has(closed | inputEnded) {
-		switch n, err := recvToPipe(c.socket, pipe); {
+	for c.Len() == 0 && !c.state.has(closed|inputEnded) {
+		if pipe := c.fillPipe(dst); pipe != nil || c.state.has(inputEnded) {
+			return pipe, nil
+		}
+		switch n, err := c.readOnce(c.worthwhileRead()); {
 		case n > 0:
 			c.countReceived(n)
-			return n, nil
-		case err == syscall.EINVAL:
-			return 0, nil
 		case err == transport.ErrWouldBlock:
 			if err := c.waitForInput(expiry); err != nil {
-				return 0, err
+				return nil, err
 			}
 		case err != nil:
 			c.endInput(err)
 		}
 	}
-	return 0, nil
+	return nil, nil
 }
 
-// recvToPipe is Recv into an empty pipe. A bare EINVAL means that the socket cannot be spliced.
-func recvToPipe(socket transport.Socket, pipe *sys.Pipe) (int, error) {
-	n, err := pipe.Fill(socket.FD(), kernelChunk)
-	switch {
+// fillPipe moves input to a borrowed pipe, about as much as dst has room for. It runs
+// with mu held. If it returns nil and has not ended the input, an ordinary read has to
+// follow: there may be no pipe to be had, and at TCP urgent data splice reports the
+// end, or that it would block.
+func (c *connection) fillPipe(dst *connection) *sys.Pipe {
+	pipe, err := sys.BorrowPipe()
+	if err != nil {
+		return nil
+	}
+	room := 0
+	_ = dst.socket.(polledSocket).use(func(fd int) error {
+		room = sys.SendRoom(fd)
+		return nil
+	})
+	switch n, err := pipe.Fill(c.socket.FD(), max(room, minSplice)); {
 	case n > 0:
-		return n, nil
-	case err == syscall.EINVAL:
-		return 0, err
-	case err != nil && err != syscall.EAGAIN && err != syscall.EINTR:
-		return 0, os.NewSyscallError("read", err)
+		c.countReceived(n)
+		return pipe
+	case err != nil && err != syscall.EAGAIN && err != syscall.EINTR && err != syscall.EINVAL:
+		c.endInput(os.NewSyscallError("read", err))
 	}
-	// At TCP urgent data splice reports the end, or that it would block. A read steps over it.
-	b := block.Get(1)
-	defer b.Release()
-	if n, err = socket.Recv(b.Buf[:1]); n == 0 {
-		return 0, err
+	pipe.Release()
+	return nil
+}
+
+// passOnPipe sends what dst has room for, and gives the pipe back. It buffers the
+// rest, so that the wait for room needs no pipe and a later read finds no hole.
+func (c *connection) passOnPipe(pipe *sys.Pipe, dst *connection) (int, error) {
+	defer pipe.Release()
+	sent, err := dst.sendInKernel(int64(pipe.Len()), func(fd, size int) (int, error) {
+		n, err := pipe.Drain(fd, size)
+		if err == syscall.EAGAIN {
+			return 0, nil
+		}
+		return n, err
+	})
+	c.mu.Lock()
+	defer c.mu.Unlock() // no advance is needed, as one follows the end of the bypass
+	for pipe.Len() > 0 {
+		if n, _ := c.in.Fill(pipe, pipe.Len(), 0); n == 0 {
+			return int(sent), io.ErrShortWrite
+		}
 	}
-	n, err = pipe.Write(b.Buf[:1])
-	return n, os.NewSyscallError("write", err)
+	return int(sent), err
 }

@@ -110,6 +110,8 @@ func (f *netFD) use(call func(fd int) error) error {
 	return call(int(f.number))
 }
 
+func (f *netFD) edgeTriggered() bool { return f.edge }
+
 func (f *netFD) WithTCP(call func(fd int)) {
 	if f.kind == tcpSocket && f.ref() {
 		defer f.unref()

@@ -166,6 +166,8 @@ func (c *connection) divertInput(role tlsRole, soleReader bool) (early []byte, e
 	switch {
 	case c.state.has(closed):
 		return nil, c.cause()
+	case c.state.has(relaying):
+		return nil, errRelayed
 	case !soleReader && (n > 0 || c.state.has(bypassed) || c.traits.has(packets)):
 		return nil, Exception(ErrConcurrentAccess, "by a read")
 	case n > 0 && role == tlsClient && c.state.has(serving):

@@ -280,7 +280,7 @@ func TestRelayEndsWithEitherConnection(t *testing.T) {
 			result := r.start(t)
 			tc.end(t, r)
 			assert.ErrorIs(t, testkit.Await(t, result).err, tc.want)
-			assert.LessOrEqual(t, openPipes(), pipes)
+			testkit.Eventually(t, func() bool { return openPipes() <= pipes }, "the pipe to be closed")
 		})
 	}
 }

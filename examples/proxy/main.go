@@ -1,5 +1,5 @@
 // Proxy relays TCP connections. A slow reader slows its sender down, and a
-// half-close passes through in either direction.
+// half-close passes through in either direction. An idle tunnel holds no goroutine.
 //
 //	go run ./examples/proxy -to 127.0.0.1:7000
 package main
@@ -8,7 +8,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"log"
 	"net"
 	"os"
@@ -41,9 +40,7 @@ func run(addr, to string, limit int) error {
 
 	// OnConnect, since the backend may be the first to speak.
 	onConnect := func(ctx context.Context, client netpoll.Connection) context.Context {
-		if err := tunnel(ctx, client, to); err != nil {
-			log.Printf("%v: %v", client.RemoteAddr(), err)
-		}
+		tunnel(client, to)
 		return ctx
 	}
 	loop, err := netpoll.NewEventLoop(nil, netpoll.WithOnConnect(onConnect), netpoll.WithMaxConnections(limit))
@@ -59,45 +56,35 @@ func run(addr, to string, limit int) error {
 	if err := loop.Serve(ln); err != nil {
 		return err
 	}
-
-	ctx, cancel := context.WithTimeout(context.Background(), grace+5*time.Second)
-	defer cancel()
-	return loop.Shutdown(ctx)
+	return shutDown(loop)
 }
 
-// tunnel returns, and closes both connections, once both directions have ended or either has failed.
-func tunnel(ctx context.Context, client netpoll.Connection, to string) error {
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	backend, err := netpoll.Dial(ctx, "tcp", to)
-	if err != nil {
-		return err
-	}
-	defer backend.Close()
-
-	ended := make(chan error, 2)
-	go func() { ended <- relay(backend, client) }()
-	go func() { ended <- relay(client, backend) }()
-	stopping := netpoll.ShuttingDown(client)
-	var outOfTime <-chan time.Time
-	for open := 2; open > 0 && err == nil; {
-		select {
-		case err = <-ended:
-			open--
-		case <-stopping:
-			stopping, outOfTime = nil, time.After(grace)
-		case <-outOfTime:
-			err = netpoll.ErrShutdown
+// tunnel joins the client to a new connection to the backend. Relay closes both in the end.
+func tunnel(client netpoll.Connection, to string) {
+	done := func(err error) {
+		if err != nil {
+			log.Printf("%v: %v", client.RemoteAddr(), err)
 		}
 	}
-	return err
+	backend, err := netpoll.DialConnection("tcp", to, 5*time.Second)
+	if err != nil {
+		client.Close()
+		done(err)
+		return
+	}
+	netpoll.Relay(client, backend, done)
 }
 
-// relay passes on src's bytes, as fast as dst takes them, and then their end.
-func relay(dst, src netpoll.Connection) error {
-	if _, err := io.Copy(dst, src); err != nil {
-		return err
+// shutDown gives every tunnel its grace. Shutdown alone would give it only to the busy ones.
+func shutDown(loop netpoll.EventLoop) error {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	for netpoll.ReadStats().Open > 0 && ctx.Err() == nil {
+		time.Sleep(grace / 100)
 	}
-	return netpoll.CloseWrite(dst)
+	_ = loop.Shutdown(ctx) // out of time, it ends the tunnels that are left
+
+	ctx, cancel = context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	return loop.Shutdown(ctx) // their last bytes may still be on the way
 }

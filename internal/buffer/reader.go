@@ -355,6 +355,10 @@ func (q *Reader) EndLoans() {
 	}
 }
 
+// AbandonLoans leaves the finished blocks that are on loan to the collector, for a
+// consumer that may never call EndLoans.
+func (q *Reader) AbandonLoans() { q.loans = nil }
+
 // dropChain gives up the last block of an empty queue. The producer must be
 // stopped, and must start a new chain afterwards.
 func (q *Reader) dropChain() {

@@ -24,3 +24,6 @@ func TakeError(int) error { return nil }
 
 // DescriptorLimit is as good as none on this system.
 func DescriptorLimit() int { return math.MaxInt32 }
+
+// Disconnected cannot tell on this system.
+func Disconnected(int) bool { return false }

@@ -75,3 +75,9 @@ func DescriptorLimit() int {
 	}
 	return int(min(limit.Cur, math.MaxInt32))
 }
+
+// Disconnected reports whether a TCP socket has been reset, or has ended in both directions.
+func Disconnected(fd int) bool {
+	_, err := unix.Getpeername(fd)
+	return err != nil
+}

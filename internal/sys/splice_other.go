@@ -10,20 +10,23 @@ func CanSplice(int) bool { return false }
 // SendFile is not available on this system.
 func SendFile(_, _, _ int) (int, error) { return 0, errors.ErrUnsupported }
 
+// SendRoom cannot tell on this system.
+func SendRoom(int) int { return 0 }
+
 // A Pipe is not available on this system.
 type Pipe struct{}
 
-// Open fails.
-func (*Pipe) Open(int) error { return errors.ErrUnsupported }
+// BorrowPipe fails.
+func BorrowPipe() (*Pipe, error) { return nil, errors.ErrUnsupported }
 
-// Close does nothing.
-func (*Pipe) Close() {}
+// Release does nothing.
+func (*Pipe) Release() {}
+
+// Len is zero.
+func (*Pipe) Len() int { return 0 }
 
 // Fill fails.
 func (*Pipe) Fill(_, _ int) (int, error) { return 0, errors.ErrUnsupported }
-
-// Write fails.
-func (*Pipe) Write([]byte) (int, error) { return 0, errors.ErrUnsupported }
 
 // Recv fails.
 func (*Pipe) Recv([]byte) (int, error) { return 0, errors.ErrUnsupported }
