@@ -57,9 +57,12 @@ func (all results) measured(r row) []string {
 	return names
 }
 
-// bestPeer is written in Go. It may be the baseline, but not the floor, which is no library.
+// bestPeer is written in Go. It may be the baseline, but not the floor, which is no library,
+// nor tunedNet, which has a column of its own.
 func (all results) bestPeer(r row) string {
-	return all.best(r, func(c contestant) bool { return c.name != ours.name && c != floor && c.program.command == "" })
+	return all.best(r, func(c contestant) bool {
+		return c.name != ours.name && c != floor && c != tunedNet && c.program.command == ""
+	})
 }
 
 func (all results) best(r row, eligible func(contestant) bool) (best string) {
@@ -124,11 +127,12 @@ func (all results) ratios(rows []row) table {
 
 // gatewayRatios has the best Go peer as its baseline.
 func (all results) gatewayRatios(rows []row) table {
-	t := table{{"Row", "Figure", "Best Go peer", "Ours", "Goal", "Best in another language"}}
+	t := table{{"Row", "Figure", "Best Go peer", "Ours", "Goal", "Ours / tuned net", "Best in another language"}}
 	for _, r := range rows {
 		best, other := all.bestPeer(r), all.best(r, func(c contestant) bool { return c.program.command != "" })
 		overBest := all.advantage(r, ours.name, best)
 		t.add(r.name, r.figure.name, best, againstPeer(overBest), verdict(overBest, r.goal),
+			formatRatio(all.advantage(r, ours.name, tunedNet.name)),
 			strings.TrimSpace(formatRatio(all.advantage(r, other, best))+" "+other))
 	}
 	return t

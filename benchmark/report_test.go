@@ -46,7 +46,7 @@ func TestGatewaysAreJudgedByTheBestGoPeer(t *testing.T) {
 		all[entry{rows[0].scenario, name}] = []sample{{resident: resident}}
 	}
 	text := strings.Join(strings.Fields(report(rows, all)), " ")
-	assert.Contains(t, text, "| fan-rss | resident memory | nbio | 2.00x | 1.80x met | 4.00x bun |")
+	assert.Contains(t, text, "| fan-rss | resident memory | nbio | 2.00x | 1.80x met | | 4.00x bun |")
 }
 
 func TestCharts(t *testing.T) {

@@ -63,6 +63,10 @@ var (
 		goPeer(nbio.name, "nbioroom", listenArgs),
 		installed("bun", "room.js", "$CONFIG"),
 	}
+	// tunedNet has a write buffer that holds a whole burst. The goals are set against bufio's default.
+	tunedNet   = goPeer("tuned", "netroom", listenArgs+" -buffer 131072")
+	burstRooms = append(slices.Clone(rooms), tunedNet)
+
 	relays = []contestant{
 		example("proxy", relayArgs+" -max-conns 4100"),
 		goPeer(stdNet.name, "netrelay", relayArgs),
@@ -161,8 +165,8 @@ var allRows = func() []row {
 
 	group = gatewaysGroup
 	add("fan-one", "a WebSocket room of 5,000, one message of 256 B at a time", cpuPerDelivery, 1.25, echo(5000, 256, rooms, inRoom))
-	add("fan-burst", "a room of 1,000, bursts of 64 messages of 100 B", cpuPerDelivery, 2, echo(1000, 100, rooms, inRoom, depth(64)))
-	add("fan-large", "a room of 500, bursts of 8 messages of 8 KiB", cpuPerDelivery, 4, echo(500, 8*kib, rooms, inRoom, depth(8)))
+	add("fan-burst", "a room of 1,000, bursts of 64 messages of 100 B", cpuPerDelivery, 2, echo(1000, 100, burstRooms, inRoom, depth(64)))
+	add("fan-large", "a room of 500, bursts of 8 messages of 8 KiB", cpuPerDelivery, 4, echo(500, 8*kib, burstRooms, inRoom, depth(8)))
 	add("fan-rss", "as fan-burst, a room of 5,000", resident, 1.8, echo(5000, 100, rooms, inRoom, depth(64)))
 	add("ws-idle", "a room of 10,000, silent after the handshake", bytesEach, 2, echo(0, 100, rooms, inRoom, idle(10000)))
 	add("relay", "256 connections relayed to the floor, 1 KiB, unpinned", cpuPerRequest, 1.4, echo(256, kib, relays, withBackend, unpinned))

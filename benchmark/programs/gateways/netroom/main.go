@@ -22,12 +22,15 @@ type member struct {
 
 var (
 	room     roster.Roster[*member]
+	writers  sync.Pool
 	upgrader = websocket.Upgrader{ReadBufferSize: 1024, WriteBufferPool: new(sync.Pool)}
 )
 
 func main() {
 	addr := flag.String("addr", "", "address to listen on")
+	size := flag.Int("buffer", 4096, "bytes in a write buffer")
 	flag.Parse()
+	writers.New = func() any { return bufio.NewWriterSize(nil, *size) }
 	log.Fatal(http.ListenAndServe(*addr, http.HandlerFunc(join)))
 }
 
@@ -70,14 +73,18 @@ func (m *member) send(frame []byte) {
 	}
 }
 
+// write borrows a buffer only while it has frames to send.
 func (m *member) write() {
 	defer m.conn.Close()
-	w := bufio.NewWriter(m.conn.NetConn())
 	for frame := range m.outbox {
-		_, err := w.Write(frame)
-		if err == nil && len(m.outbox) == 0 {
-			err = w.Flush()
+		w := writers.Get().(*bufio.Writer)
+		w.Reset(m.conn.NetConn())
+		_, _ = w.Write(frame) // Flush reports the error
+		for len(m.outbox) > 0 {
+			_, _ = w.Write(<-m.outbox)
 		}
+		err := w.Flush()
+		writers.Put(w)
 		if err != nil {
 			return
 		}
