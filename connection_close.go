@@ -239,7 +239,7 @@ func (c *connection) linger() work {
 // announceEnd is linger's first step.
 func (c *connection) announceEnd() work {
 	if c.upper.Load() != nil && !c.writer.has(cutShort) && !c.resetsOnClose() {
-		c.shutAfterQueue() // TLS must send close_notify
+		c.shutAfterQueue() // TLS must send close_notify, even if there is no lingering
 	}
 	out := c.outstanding()
 	if out.None() || c.state.has(broken) || c.resetsOnClose() || !admitLingerer(c.state.has(draining) && c.owesOutput()) {

@@ -239,9 +239,13 @@ func Hold(c Connection) (release func()) {
 		core.mu.Lock()
 		if !released {
 			released = true
-			core.keepRequests().holds--
-			core.markActive()
+			core.endHold()
 		}
 		core.unlock()
 	}
+}
+
+func (c *connection) endHold() {
+	c.keepRequests().holds--
+	c.markActive()
 }

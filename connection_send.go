@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/netpoll/netpoll/internal/block"
@@ -43,7 +44,7 @@ func Send(c Connection, p []byte) error {
 }
 
 // Unsent returns how many bytes wait in c's queue for the kernel to take them.
-// It is zero for a Connection that is not this package's.
+// A packet counts as at least 256. It is zero for a Connection that is not this package's.
 func Unsent(c Connection) int {
 	core := coreOf(c)
 	if core == nil {
@@ -56,7 +57,8 @@ func Unsent(c Connection) int {
 
 // AfterRoom runs f once, on a worker, when c's queue is at most half full and has
 // room for a message of n bytes, or when no [Send] can succeed any more. No
-// goroutine waits meanwhile. A producer calls it after [ErrWriteBufferFull].
+// goroutine waits meanwhile. While f runs, c is held as by [Hold].
+// A producer calls it after [ErrWriteBufferFull].
 func AfterRoom(c Connection, n int, f func()) error {
 	core := coreOf(c)
 	switch {
@@ -66,6 +68,7 @@ func AfterRoom(c Connection, n int, f func()) error {
 		return errors.New("netpoll: AfterRoom needs a function")
 	}
 	core.mu.Lock()
+	core.resumeLeftover()
 	o := core.ownOutbox()
 	o.producers = &producer{c: core, size: n, resume: f, next: o.producers}
 	core.unlock()
@@ -84,14 +87,15 @@ type outbox struct {
 
 	fence      *block.Block  // the last that the holder of writeLock must send before its own bytes
 	stuckSince clock.Instant // when the socket last refused bytes after taking some, or zero
+	headway    headway       // zero until the socket first refuses bytes
 	producers  *producer
+	packets    int // how many messages are queued, on a packet socket
 
 	// owed says that some of the output was accepted, and has yet to reach the kernel.
 	// Otherwise the queue holds only what a failed Flush left, which awaits the next write.
 	owed     bool
-	vital    bool // the connection is to close if the queue cannot be sent, as no caller will hear of that
+	vital    bool // the connection is to close if the queue cannot be sent, as a ShardQueue promises
 	thenShut bool // the output is to end after the queue
-	slow     bool // a group has waited for this queue in vain
 	waking   bool // roomWork has been granted, and has yet to run
 	listed   bool // sendWork has been granted, and has yet to run
 
@@ -109,6 +113,8 @@ const (
 	// togetherTime is about what a system call takes. A message that follows another
 	// sooner is part of a burst.
 	togetherTime = 5 * time.Microsecond
+	// leastPacket is what a queued packet counts as at least, since each takes a block.
+	leastPacket = 256
 )
 
 // lastSends has the time of the last Send on each P, where one variable would be fought over.
@@ -157,6 +163,7 @@ func (c *connection) acceptsMessages() bool {
 // admit says why a message of n bytes cannot be queued, if that is so.
 func (c *connection) admit(n int) error {
 	if n > 0 && !c.fits(n) {
+		c.resumeLeftover()
 		c.push() // a producer that is merely ahead of the reactor must not be refused
 	}
 	switch {
@@ -166,6 +173,13 @@ func (c *connection) admit(n int) error {
 		return ErrWriteBufferFull
 	}
 	return nil
+}
+
+// resumeLeftover starts sending what a failed Flush has left, as it is now in another message's way.
+func (c *connection) resumeLeftover() {
+	if c.unsent() > 0 && c.acceptsMessages() {
+		c.outbox.owed = true
+	}
 }
 
 func (c *connection) fits(n int) bool {
@@ -178,7 +192,7 @@ func (c *connection) unsent() int {
 	case o == nil:
 		return 0
 	case o.following == nil:
-		return o.queue.Len()
+		return max(o.queue.Len(), o.packets*leastPacket)
 	default:
 		return o.queue.Len() + int(o.following.group.log.End()-o.cursor.Position())
 	}
@@ -199,8 +213,10 @@ func (c *connection) ownOutbox() *outbox {
 // enqueue adds the message p to the outbox. own is a copy of it, or nil.
 func (c *connection) enqueue(p []byte, own *block.Block) {
 	o := c.outbox
-	if own == nil && c.keepsMessages() { // each block is a packet
-		own = block.Copy(p)
+	if c.keepsMessages() { // each block is a packet
+		if o.packets++; own == nil {
+			own = block.Copy(p)
+		}
 	}
 	if o.owed = true; own != nil {
 		o.queue.Add(own)
@@ -225,30 +241,33 @@ func (c *connection) push() (sent int) {
 	if o.following != nil {
 		o.cursor.Feed(&o.queue, o.following.group.log.End(), sendBudget)
 	}
-	for sent < sendBudget {
-		n, err := c.sendFront()
+	var err error
+	for first := true; err == nil && (first || (o.queue.Len() > 0 && sent < sendBudget)); first = false {
+		var n int
+		n, err = c.sendFront() // even with nothing queued, since a layer may still hold bytes
 		sent += n
-		switch {
-		case err == transport.ErrWouldBlock:
-			c.writer |= awaitingRoom
-		case err == transport.ErrNoBuffers:
-			c.backOff()
-		case err != nil:
-			c.markBroken(err)
-		case o.queue.Len() > 0:
-			continue
-		case o.thenShut:
-			o.thenShut = false
-			if c.layer().CloseWrite() != nil && c.state.has(relaying) { // if the socket has failed, the next send says so
-				c.relayEnd().unshut = true
-			}
-			continue
-		case c.caughtUp():
-			o.owed = false
-		}
-		break
 	}
+	empty := o.queue.Len() == 0
 	o.queue.Trim()
+	switch {
+	case err == transport.ErrWouldBlock:
+		c.writer |= awaitingRoom
+	case err == transport.ErrNoBuffers:
+		c.backOff()
+	case err != nil:
+		c.markBroken(err)
+	case empty && o.thenShut:
+		o.thenShut = false
+		if c.layer().CloseWrite() != nil && c.state.has(relaying) { // if the socket has failed, the next send says so
+			c.relayEnd().unshut = true
+		}
+		c.push() // whatever a layer marks the end with
+	case empty && c.caughtUp():
+		o.owed = false
+	}
+	if o.headway == 0 && c.socketFull() {
+		o.headway = headway(c.clock().Now())
+	}
 	return sent
 }
 
@@ -271,7 +290,10 @@ func (c *connection) sendFront() (int, error) {
 	}
 	if n > 0 {
 		o.queue.Discard(n)
-		o.stuckSince = 0
+		o.stuckSince, o.packets = 0, max(o.packets-1, 0)
+		if o.headway != 0 {
+			o.headway.advance(briskTime(n), c.clock().Now())
+		}
 		c.countSent(n)
 		if head, _ = o.queue.Front(); last == o.fence && head == rest {
 			o.fence = nil
@@ -287,54 +309,65 @@ func (c *connection) sendEarlier(w *writeWait) (err error) {
 		c.stopFollowing()
 		c.outbox.fence = c.outbox.queue.Last()
 	}
-	for err == nil {
-		if c.state.has(closed | broken) {
-			err = c.closedError("when flush")
-		} else if c.outbox == nil || c.outbox.fence == nil {
-			break
-		} else {
-			_, err = c.sendFront()
-			if c.unlock(); err != nil {
-				err = w.retry(c, err)
-			}
-			c.mu.Lock()
+	for err == nil && c.outbox != nil && c.outbox.fence != nil && !c.state.has(closed|broken) {
+		_, err = c.sendFront()
+		c.unlock()
+		if err != nil {
+			err = w.retry(c, err)
 		}
+		c.mu.Lock()
+	}
+	if err == nil && c.state.has(closed|broken) {
+		err = c.closedError("when flush")
+	} else if err == nil && c.outbox != nil {
+		c.outbox.stuckSince = 0 // from here on the writer's own timeout applies
 	}
 	c.unlock()
 	return err
 }
 
-// keepUnsent follows a write that has stopped early, and moves what is left of it to
-// the queue. unfinished says that the peer may have part of a message, and owed that
-// the write counts as done. It takes mu itself.
-func (c *connection) keepUnsent(unfinished, owed bool) {
+// A writeEnd says how a write that stopped early has left things.
+type writeEnd uint8
+
+const (
+	failedWrite writeEnd = iota
+	tornWrite            // a failed Write, of whose own bytes some were sent and the rest dropped
+	queuedWrite          // it counts as done, and the rest is owed
+)
+
+// keepUnsent moves what is left of a write that stopped early to the queue. It takes mu itself.
+func (c *connection) keepUnsent(end writeEnd) {
 	var left buffer.Queue
-	if unfinished = unfinished || !c.out.Empty(); c.state.has(closed | broken) {
+	unsent := !c.out.Empty()
+	if c.state.has(closed | broken) {
 		c.out.AbandonAfter(nil)
 	}
-	left.Take(&c.out, c.keepsMessages())
+	left.Take(&c.out, c.keepsMessages()) // before the lock, as it may copy much
 	c.mu.Lock()
 	defer c.unlock()
 	o := c.ownOutbox()
-	began := o.fence == nil
-	switch o.fence = nil; {
-	case c.state.has(closed | broken):
-		if unfinished && began {
+	// Once the write is past the fence, all that is queued came after it.
+	hadItsTurn := o.fence == nil
+	o.fence = nil
+	if c.state.has(closed | broken) {
+		if hadItsTurn && (unsent || end == tornWrite) { // nothing may follow half a message
 			c.dropQueue()
 		}
-		if unfinished {
+		if unsent {
 			c.writer |= cutShort
 		}
 		left.Discard(left.Len())
-	case began:
+		return
+	}
+	if hadItsTurn {
 		left.Append(&o.queue)
 		o.queue = left
-	default:
+	} else {
 		c.stopFollowing()
 		o.queue.Append(&left)
 		o.queue.Trim()
 	}
-	if owed && !c.state.has(closed) {
+	if end == queuedWrite {
 		o.owed, o.vital = true, true
 	}
 }
@@ -349,10 +382,10 @@ func (c *connection) dropQueue() {
 		c.writer |= cutShort
 	}
 	if o.following != nil {
-		o.following.group.letGo(o.following, anyEnd)
+		o.following.makeIdle(anyEnd)
 	}
 	o.queue.Discard(o.queue.Len())
-	o.following, o.cursor, o.fence, o.owed, o.thenShut = nil, buffer.Cursor{}, nil, false, false
+	o.following, o.cursor, o.fence, o.packets, o.owed, o.thenShut = nil, buffer.Cursor{}, nil, 0, false, false
 }
 
 // shutAfterQueue ends the output once the queue has been sent. Nothing may be added to that any more.
@@ -369,20 +402,19 @@ func (c *connection) advanceOutbox() (todo work) {
 	o := c.outbox
 	if c.mayPush() && c.socketFull() {
 		c.checkProgress()
-	} else {
-		o.stuckSince = 0
 	}
 	if c.state.has(broken) {
-		if o.vital && o.owed {
-			c.markFailed(c.ownEnding().outputErr)
+		// Other errors end the input too, and close the connection once that has been served.
+		if err := c.ownEnding().outputErr; o.owed && (o.vital || errors.Is(err, syscall.EMSGSIZE)) {
+			c.markFailed(err)
 		}
 		c.dropQueue()
 	}
 	if c.mayPush() && !c.socketFull() && !o.listed {
 		o.listed, todo = true, sendWork
 	}
-	for p := o.producers; p != nil && !o.waking; p = p.next {
-		if p.due() {
+	for p := o.producers; p != nil && !o.waking && c.hasRoomFor(0); p = p.next {
+		if c.hasRoomFor(p.size) {
 			o.waking, todo = true, todo|roomWork
 		}
 	}
@@ -422,20 +454,28 @@ type producer struct {
 	next   *producer
 }
 
-func (p *producer) due() bool {
-	c := p.c
-	return !c.acceptsMessages() || (c.unsent() <= c.settings.writeLimit/2 && c.fits(p.size))
+// hasRoomFor reports whether a producer that has a message of n bytes is to resume.
+func (c *connection) hasRoomFor(n int) bool {
+	return !c.acceptsMessages() || (c.unsent() <= c.settings.writeLimit/2 && c.fits(n))
 }
 
-func (p *producer) Run() { p.c.protect(p.resume) }
+func (p *producer) Run() {
+	defer func() {
+		p.c.mu.Lock()
+		p.c.endHold()
+		p.c.unlock()
+	}()
+	p.c.protect(p.resume)
+}
 
 // wakeProducers is roomWork. It takes mu itself.
 func (c *connection) wakeProducers() {
 	var due *producer
 	c.mu.Lock()
 	for link := &c.outbox.producers; *link != nil; {
-		if p := *link; p.due() {
+		if p := *link; c.hasRoomFor(p.size) {
 			*link, p.next, due = p.next, due, p
+			c.keepRequests().holds++
 		} else {
 			link = &p.next
 		}

@@ -237,13 +237,6 @@ func (c *connection) advanceOpen() (todo work) {
 		c.state.set(notifying | notified)
 		todo = notifyWork
 	}
-	if s&(mustTimeSilence|idling|connecting) == mustTimeSilence {
-		if c.state.clear(mustTimeSilence); c.silenceOver() {
-			c.endSilence()
-			c.state.set(idling | mustTimeSilence)
-			todo |= idleWork
-		}
-	}
 	if s&(relaying|pumping|mustPump) == relaying {
 		c.relayEnd().stopIfDue()
 	}
@@ -260,6 +253,13 @@ func (c *connection) advanceOpen() (todo work) {
 	default:
 		c.closeIfDue(c.tidyRequests(), callbacks)
 	}
+	// This comes last, or a slow callback that is always due again would keep the connection open.
+	if s&(mustTimeSilence|idling|connecting) == mustTimeSilence && !c.state.has(closed) {
+		if c.state.clear(mustTimeSilence); c.silenceOver() {
+			c.state.set(idling | mustTimeSilence)
+			todo |= idleWork
+		}
+	}
 	return todo
 }
 
@@ -267,7 +267,7 @@ func (c *connection) advanceOpen() (todo work) {
 // close is yet to come, it sets the alarm for it.
 func (c *connection) closeIfDue(r *requests, callbacks *callbacks) {
 	s, settings := c.state.load(), c.settings
-	if s&(notifying|idling|handshaking) != 0 || c.writer.has(writeWaiting) || r.holds > 0 {
+	if s&(notifying|idling|handshaking) != 0 || c.writer.has(writeWaiting) || r.holds > 0 || (c.outbox != nil && c.outbox.waking) {
 		return
 	}
 	inFrame := r.frame.deadline != 0 && !c.pastDrainEnd()

@@ -200,8 +200,13 @@ func (c *connection) callOnIdle() {
 		c.unlockAndTearDown()
 	}()
 	c.mu.Lock()
-	onIdle, wanted := c.user.Load().readIdle.onIdle, c.state.load()&(watchingSilence|closed) == watchingSilence
-	if c.mu.Unlock(); wanted {
+	onIdle := c.user.Load().readIdle.onIdle
+	due := c.state.load()&(watchingSilence|closed) == watchingSilence && c.silenceOver() // much may have happened since the grant
+	if due {
+		c.endSilence()
+	}
+	c.mu.Unlock()
+	if due {
 		c.protect(func() { onIdle(c.self()) })
 	}
 }

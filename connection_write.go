@@ -150,7 +150,7 @@ func (c *connection) Flush() (err error) {
 		// With another request buffered, another reply is likely to follow at once.
 		cork := c.traits.has(corks) && c.state.load()&(serving|connecting) == serving && c.Len() > 0 && !c.out.Appended()
 		if err = c.transmit(cork, writeWait{isFlush: true}); err != nil {
-			c.keepUnsent(false, false)
+			c.keepUnsent(failedWrite)
 		}
 	}
 	c.unlockCall(&c.writeLock)
@@ -185,13 +185,14 @@ func (c *connection) flushOrQueue(giveUp clock.Instant) (queued bool, err error)
 	if err = c.writeError("when flush"); err != nil {
 		return false, err
 	}
-	if err = c.transmit(false, writeWait{isFlush: true, giveUp: giveUp}); err != nil {
-		queued = err == errQueueTheRest
-		if c.keepUnsent(false, queued); queued {
-			err = nil
-		}
+	switch err = c.transmit(false, writeWait{isFlush: true, giveUp: giveUp}); {
+	case err == errQueueTheRest:
+		c.keepUnsent(queuedWrite)
+		return true, nil
+	case err != nil:
+		c.keepUnsent(failedWrite)
 	}
-	return queued, err
+	return false, err
 }
 
 // Write sends the pending bytes and then p. It returns how much of p the kernel
@@ -227,7 +228,11 @@ func (c *connection) writeLocked(p []byte, expiry clock.Instant) (int, error) {
 		}
 		c.out.AbandonAfter(before)
 	}
-	c.keepUnsent(left > 0, false)
+	if 0 < left && left < len(p) {
+		c.keepUnsent(tornWrite)
+	} else {
+		c.keepUnsent(failedWrite)
+	}
 	return max(len(p)-left, 0), err
 }
 
@@ -244,6 +249,7 @@ func (c *connection) readyToWrite() error {
 
 // CloseWrite sends the queued and the pending bytes and then ends the output, so that the peer
 // reads io.EOF. The connection can still be read, and must still be closed.
+// It leaves its groups, even if this fails.
 func (c *connection) CloseWrite() error {
 	expiry, err := c.lockWrites()
 	if err != nil {
@@ -263,7 +269,7 @@ func (c *connection) CloseWrite() error {
 		c.unlock()
 	}()
 	if err := c.transmit(false, writeWait{expiry: expiry}); err != nil {
-		c.keepUnsent(false, false)
+		c.keepUnsent(failedWrite)
 		return err
 	}
 	if err := c.layer().CloseWrite(); err == errors.ErrUnsupported {
@@ -344,8 +350,11 @@ type writeWait struct {
 	giveUp        clock.Instant // on the caller's clock; set only for a write that may leave its output in the queue
 }
 
-// queuePatience is how long a write that is past the queue's limit waits for the peer to take anything.
-const queuePatience = time.Second
+// queuePatience is how long a write that is past the queue's limit waits for the peer
+// to take anything. More output piles up meanwhile, so a small limit makes it short.
+func (c *connection) queuePatience() time.Duration {
+	return max(briskTime(min(c.settings.writeLimit, briskRate)), patience)
+}
 
 // retry takes a send's error, and returns nil once it is worth sending again.
 func (w *writeWait) retry(c *connection, err error) error {
@@ -360,10 +369,14 @@ func (w *writeWait) retry(c *connection, err error) error {
 	}
 	var giveUp clock.Instant
 	if w.giveUp != 0 {
-		if c.out.Empty() || c.out.Unsent() <= c.settings.writeLimit-c.unsent() {
+		if c.out.Empty() || c.fits(c.out.Unsent()) {
 			return errQueueTheRest
 		}
-		giveUp = c.clock().Now().Add(min(w.giveUp.Sub(clock.Now()), queuePatience))
+		o := c.outbox // which exists, or anything would fit
+		if o.stuckSince == 0 {
+			o.stuckSince = c.clock().Now()
+		}
+		giveUp = min(c.clock().Now().Add(w.giveUp.Sub(clock.Now())), o.stuckSince.Add(c.queuePatience()))
 	}
 	if w.since == 0 {
 		if w.since = c.clock().Now(); w.expiry == 0 {
@@ -383,6 +396,7 @@ func (w *writeWait) retry(c *connection, err error) error {
 		case c.due(c.limit(writing, w.expiry)):
 			// A layer may still hold what it has taken, and needs room to pass that on.
 			c.writer = c.writer&^writeWaiting | awaitingRoom
+			c.roomToSend()
 			return c.timedOut(ErrWriteTimeout)
 		case c.writer.has(gotRoom):
 			c.writer &^= gotRoom

@@ -79,7 +79,7 @@ func (c *connection) SetWriteDeadline(t time.Time) error { return c.setDeadline(
 func (c *connection) setTimeout(d direction, timeout time.Duration) error {
 	if timeout >= 0 && timeout != c.timeout(d) {
 		c.ownTimeLimits()[d].timeout.Store(int64(timeout))
-		if d == writing && c.writeLock.is(lockQueued) { // it applies to the queue from now on
+		if d == writing && c.writeLock.is(lockQueued) { // advance, so that it applies to the queue
 			c.mu.Lock()
 			c.unlock()
 		}
@@ -130,10 +130,9 @@ func (c *connection) limit(d direction, expiry clock.Instant) clock.Instant {
 // for d. What is sent meanwhile makes no difference, and time does not count while
 // reading is paused. It is meant for heartbeats, and holds no goroutine.
 //
-// Calls of onIdle never overlap each other, but may overlap OnRequest. They wait for
-// OnConnect, and teardown waits
-// for one that is running. A later SetReadIdle replaces this one and starts the
-// clock again, and a d of zero turns it off.
+// Calls of onIdle wait for OnConnect and never overlap each other, but may overlap
+// OnRequest. Teardown waits for one that is running. A later SetReadIdle replaces
+// this one and starts the clock again, and a d of zero turns it off.
 func SetReadIdle(c Connection, d time.Duration, onIdle func(Connection)) error {
 	core := coreOf(c)
 	switch {

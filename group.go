@@ -2,7 +2,6 @@ package netpoll
 
 import (
 	"math"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,7 +14,8 @@ import (
 // goroutines, and from callbacks.
 //
 // A message is stored once, however many members have yet to get it, and they all get
-// the messages in one order. A connection may be in many groups, and leaves them
+// the messages in one order. Only a run of up to 256 bytes that lies between other
+// output of a member is copied for that member. A connection may be in many groups, and leaves them
 // by itself when it closes. A member whose queue passes [WithWriteBufferLimit] is
 // reset, with [ErrWriteBufferFull] as its [CloseCause], so it never sees a gap.
 type Group struct {
@@ -103,7 +103,7 @@ func (g *Group) Len() int {
 //
 // As a rule it does not wait. But a caller that sends faster than the machine can
 // deliver is slowed to that pace, so that members who keep reading are not reset.
-// Under such a flood, a member that stops reading holds it up once, for 100 ms.
+// Under such a flood, a member that stops reading can hold it up once, for 100 ms.
 func (g *Group) Send(p []byte) { g.SendExcept(p, nil) }
 
 // SendExcept is Send for all the members but one, such as the message's author.
@@ -116,8 +116,12 @@ func (g *Group) SendExcept(p []byte, except Connection) {
 		skipped = coreOf(except)
 	}
 	g.publishing.Lock()
-	defer g.rest()
-	defer g.publishing.Unlock()
+	defer func() {
+		g.publishing.Unlock()
+		g.mu.Lock()
+		g.restIfIdle()
+		g.mu.Unlock()
+	}()
 	if skipped != nil {
 		skipped.mu.Lock()
 		if o := skipped.outbox; o != nil && o.following != nil && o.following.group == g {
@@ -126,7 +130,7 @@ func (g *Group) SendExcept(p []byte, except Connection) {
 		skipped.unlock()
 	}
 	if g.pace.stride == 0 {
-		g.pace.begin(g.log.End(), maxStride)
+		g.pace = pace{stride: maxStride, start: g.log.End(), safe: math.MaxInt64}
 	}
 	at := g.log.Stage(p, g.pace.stride)
 	g.mu.Lock()
@@ -158,7 +162,7 @@ func (m *member) offer(p []byte, at buffer.Cursor, skip bool) {
 		m.leave()
 		return
 	case skip:
-		g.letGo(m, anyEnd)
+		m.makeIdle(anyEnd)
 		return
 	}
 	o := c.ownOutbox()
@@ -166,29 +170,28 @@ func (m *member) offer(p []byte, at buffer.Cursor, skip bool) {
 		g.log.Restart() // its output is mixed with the group's, so it will keep only short runs of the log
 	}
 	if o.queue.Len() >= maxStride {
-		c.push()
+		c.push() // many groups together may outrun the reactor, though none has come to a review
 	}
 	if c.keepsMessages() {
 		c.enqueue(p, nil)
-		g.letGo(m, anyEnd)
+		m.makeIdle(anyEnd)
 	} else {
 		o.following, o.cursor, o.owed = m, at, true
 	}
 	g.pace.allowFor(c, g.log.End())
 }
 
-// anyEnd has letGo succeed wherever the log ends.
+// anyEnd has makeIdle succeed wherever the log ends.
 const anyEnd = -1
 
-// letGo makes m idle if the log ends at the given position, and returns where it does end.
-func (g *Group) letGo(m *member, position int64) (end int64) {
+// makeIdle does so if the log ends at the given position, and returns where it does end.
+func (m *member) makeIdle(position int64) (end int64) {
+	g := m.group
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	if end = g.log.End(); position == end || position == anyEnd {
 		g.addIdle(m)
-	}
-	allIdle := len(g.idle) == len(g.members)
-	if g.mu.Unlock(); allIdle {
-		g.rest()
+		g.restIfIdle()
 	}
 	return end
 }
@@ -198,10 +201,9 @@ func (g *Group) addIdle(m *member) {
 	g.idle = append(g.idle, m)
 }
 
-// rest frees the log if every member is idle. If a Send is in progress, it does so when it ends.
-func (g *Group) rest() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+// restIfIdle frees the log if every member is idle. A Send that is in progress calls it
+// again when it ends. The caller holds mu.
+func (g *Group) restIfIdle() {
 	if len(g.idle) != len(g.members) || !g.publishing.TryLock() {
 		return
 	}
@@ -218,7 +220,7 @@ func (g *Group) rest() {
 // that something else can be queued after them.
 func (c *connection) stopFollowing() {
 	if o := c.outbox; o != nil && o.following != nil {
-		o.cursor.Finish(&o.queue, o.following.group.letGo(o.following, anyEnd))
+		o.cursor.Finish(&o.queue, o.following.makeIdle(anyEnd))
 		o.following, o.cursor = nil, buffer.Cursor{}
 	}
 }
@@ -226,7 +228,7 @@ func (c *connection) stopFollowing() {
 // caughtUp stops following a group that has no more for c, and reports whether c follows none.
 func (c *connection) caughtUp() bool {
 	o := c.outbox
-	if m, at := o.following, o.cursor.Position(); m != nil && m.group.letGo(m, at) == at {
+	if m, at := o.following, o.cursor.Position(); m != nil && m.makeIdle(at) == at {
 		o.following, o.cursor = nil, buffer.Cursor{}
 	}
 	return o.following == nil
@@ -259,37 +261,51 @@ func (m *member) leave() {
 		g.idle[i], g.idle[last].place = g.idle[last], m.place
 		g.idle[last], g.idle = nil, g.idle[:last]
 	}
+	g.restIfIdle()
 	g.mu.Unlock()
-	g.rest()
 }
 
 // Pacing.
 //
 // Adding to the log is far quicker than delivering from it, so a publisher could put
-// healthy members past their limit in an instant. Therefore it reviews the members
-// after each stride of bytes, and whenever one may have passed its limit. It sends
-// for those that the reactors have not got round to. If it is flooding the group, it
-// also waits for those whose queues are half full, for as long as they keep recovering.
+// healthy members past their limit in an instant. Two things prevent that.
+//
+// After each stride of bytes, the publisher itself sends for the members that the
+// reactors have not got round to.
+//
+// And it waits for a member that has passed its limit, unless that is the member's own
+// fault: for some time it has taken less than a brisk reader would, and the machine was
+// not what held it back. A member that has long been stalled or slow causes no wait.
 
 const (
 	maxStride = 256 << 10
-	// patience is how long a review goes on waiting while no member recovers. A
-	// stride that takes less time to publish is a flood.
+	// briskRate is in bytes a second.
+	briskRate = 16 << 20
+	// patience is how far a member may fall behind a brisk reader.
 	patience = 100 * time.Millisecond
-	// reviewTick is how often a waiting review looks again.
+	// longStall is how long without any progress not even a busy machine explains.
+	longStall = 2 * time.Second
+	// reviewTick is how often a waiting publisher looks again.
 	reviewTick = time.Millisecond
 )
 
-// A pace says when the next review is due. It is zero while the group rests.
-type pace struct {
-	stride int
-	start  int64         // where in the log this stride began
-	since  clock.Instant // and when
-	safe   int64         // no member passes its limit until the log ends beyond this
+// A headway is the time by which a brisk reader would have taken as much as has been taken.
+type headway clock.Instant
+
+// advance moves h on by d. Being ahead earns nothing, and being far behind is forgiven.
+func (h *headway) advance(d time.Duration, now clock.Instant) {
+	*h = headway(min(max(clock.Instant(*h), now.Add(-2*patience)).Add(d), now))
 }
 
-func (p *pace) begin(end int64, stride int) {
-	*p = pace{stride: stride, start: end, since: clock.Now(), safe: math.MaxInt64}
+// briskTime is how long a brisk reader takes for n bytes.
+func briskTime(n int) time.Duration { return time.Duration(n) * time.Second / briskRate }
+
+// A pace says when the next review is due. It is zero while the group rests.
+type pace struct {
+	stride  int
+	start   int64   // where in the log this stride began
+	safe    int64   // no member passes its limit until the log ends beyond this
+	machine headway // until this time it was the machine that held the members back
 }
 
 // allowFor needs c's lock held.
@@ -299,68 +315,97 @@ func (p *pace) allowFor(c *connection, end int64) {
 	p.safe = min(p.safe, end+int64(limit-c.unsent()))
 }
 
-func (p *pace) strideOver(end int64) bool { return end-p.start >= int64(p.stride) }
-func (p *pace) reviewDue(end int64) bool  { return end > p.safe || p.strideOver(end) }
+func (p *pace) reviewDue(end int64) bool { return end > p.safe || end-p.start >= int64(p.stride) }
 
 // review follows a message of the given size. The caller holds publishing.
 func (g *Group) review(size int, skipped *connection) {
-	end, now := g.log.End(), clock.Now()
-	strideOver := g.pace.strideOver(end)
-	flood := strideOver && now.Sub(g.pace.since) < patience
-	g.pace.safe = math.MaxInt64 // a skipped member is idle, and is allowed for when it next gets a message
-
+	g.pace.start, g.pace.safe = g.log.End(), math.MaxInt64 // a skipped member is allowed for when it next gets a message
 	g.mu.Lock()
-	behind := g.visiting
 	for _, m := range g.members {
 		if m.conn != skipped {
-			behind = append(behind, m)
+			g.visiting = append(g.visiting, m)
 		}
 	}
 	g.mu.Unlock()
-	g.visiting = behind
-	for waited := time.Duration(0); ; behind[0].conn.clock().Sleep(reviewTick) {
-		before := len(behind)
-		behind = slices.DeleteFunc(behind, func(m *member) bool { return m.review(size, flood, waited) })
-		if len(behind) == 0 {
-			break
+
+	if len(g.visiting) == 0 {
+		return
+	}
+	watch := g.visiting[0].conn.clock()
+	start := watch.Now()
+	var past, blocked []laggard
+	for _, m := range g.visiting {
+		m.conn.mu.Lock()
+		if l := (laggard{member: m}); l.help(size) {
+			past = append(past, l)
+		} else if m.conn.socketFull() && !m.conn.longStalled() {
+			blocked = append(blocked, l)
 		}
-		if len(behind) == before || waited == 0 {
-			waited += reviewTick
-		}
+		m.conn.unlock()
+	}
+	// The machine is the limit if helping takes half the time, or if most members are held up.
+	// The others' progress then shows that it still is.
+	now := watch.Now()
+	if g.pace.machine.advance(2*now.Sub(start), now); len(past) > 0 && 2*(len(past)+len(blocked)) > len(g.visiting) {
+		g.pace.machine, past = headway(now), append(past, blocked...)
 	}
 	clear(g.visiting)
-	if g.visiting = g.visiting[:0]; strideOver {
-		g.pace.start, g.pace.since = end, clock.Now()
+	g.visiting = g.visiting[:0]
+	for len(past) > 0 && g.judge(past, size) {
+		watch.Sleep(reviewTick)
 	}
 }
 
-// review reports whether the publisher is done with m, or else is to wait for it.
-func (m *member) review(size int, flood bool, waited time.Duration) (done bool) {
-	c, g := m.conn, m.group
-	c.mu.Lock()
-	defer c.unlock()
-	o, limit := c.outbox, c.settings.writeLimit
-	if m.left || o == nil {
-		return true
+// judge resets the laggards that are past their limits by their own fault, and reports whether any other is past.
+func (g *Group) judge(laggards []laggard, size int) (wait bool) {
+	var taken time.Duration
+	for i := range laggards {
+		l := &laggards[i]
+		c, before := l.conn, l.unsent
+		c.mu.Lock()
+		switch {
+		case !l.help(size):
+		case c.longStalled() || c.clock().Passed(clock.Instant(max(c.outbox.headway, g.pace.machine)).Add(patience)):
+			c.abort(ErrWriteBufferFull)
+		default:
+			wait = true
+		}
+		c.unlock()
+		taken += briskTime(max(before-l.unsent, 0))
 	}
-	// The last message counts against the limit only if there was a queue before it.
-	earlier := func() int { return c.unsent() - size }
-	behind := func() bool { return earlier() > max(min(limit/2, limit-size), 0) }
-	for (earlier() >= g.pace.stride || behind()) && c.push() > 0 { //nolint:revive // the condition does the work
+	g.pace.machine.advance(taken, laggards[0].conn.clock().Now()) // together they may be brisk
+	return wait
+}
+
+// A laggard is a member that is behind.
+type laggard struct {
+	*member
+	unsent int // when help last found it a member
+}
+
+// help sends for l if that is overdue, and reports whether it is still past its limit. The last
+// message, of the given size, may pass that if nothing is before it. The connection's lock must be held.
+func (l *laggard) help(size int) (past bool) {
+	c, g := l.conn, l.group
+	for !l.left && c.unsent() >= g.pace.stride {
+		if c.push() == 0 {
+			break
+		}
 	}
-	over := earlier() > 0 && c.unsent() > limit
-	if waited >= patience && behind() {
-		o.slow = true
-	}
-	// A member of many groups can be flooded by all of them together.
-	flood = flood || waited > 0 || (over && (o.stuckSince == 0 || !c.clock().Passed(o.stuckSince.Add(patience))))
-	switch {
-	case flood && behind() && !o.slow:
+	if l.left {
 		return false
-	case over:
-		c.abort(ErrWriteBufferFull)
-	default:
+	}
+	if l.unsent = c.unsent(); l.unsent <= max(c.settings.writeLimit, size) {
 		g.pace.allowFor(c, g.log.End())
+		return false
+	}
+	if c.outbox.headway == 0 { // a write or a handshake has the socket
+		c.outbox.headway = headway(c.clock().Now())
 	}
 	return true
+}
+
+// longStalled needs c's lock held.
+func (c *connection) longStalled() bool {
+	return c.outbox != nil && c.outbox.stuckSince != 0 && c.clock().Passed(c.outbox.stuckSince.Add(longStall))
 }

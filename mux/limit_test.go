@@ -51,10 +51,10 @@ func TestPastTheLimit(t *testing.T) {
 	const limit = 256 << 10
 	t.Run("a peer that reads gets everything", func(t *testing.T) {
 		testkit.CheckLeaks(t)
-		testkit.TimedTrial(t, 500*time.Millisecond, func() error {
+		testkit.TimedTrial(t, 50*time.Millisecond, func() error {
 			conn, peer := testkit.Pair(t, "tcp", netpoll.WithWriteBufferLimit(limit))
 			want := addOverflow(mux.NewShardQueue(1, conn))
-			time.Sleep(testkit.Moment) // the peer is late
+			time.Sleep(testkit.Briefly) // the peer is late
 			got := make([]byte, len(want))
 			n, err := io.ReadFull(peer, got)
 			testkit.SameBytes(t, want[:n], got[:n])
@@ -75,4 +75,12 @@ func TestPastTheLimit(t *testing.T) {
 		_, err := io.Copy(io.Discard, peer)
 		assert.Error(t, err, "a clean end")
 	})
+}
+
+func TestFurtherMessagesDoNotRestartTheWriteTimeout(t *testing.T) {
+	conn, _ := testkit.CheckedPair(t, netpoll.WithWriteTimeout(testkit.Moment))
+	q := mux.NewShardQueue(1, conn)
+	addOverflow(q)
+	testkit.Eventually(t, func() bool { q.Add(message("x")); return !conn.IsActive() }, "the write timeout")
+	assert.ErrorIs(t, netpoll.CloseCause(conn), netpoll.ErrWriteTimeout)
 }

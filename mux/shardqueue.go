@@ -27,6 +27,8 @@ const (
 	// maxBatch bounds the messages, a block each, that await one Flush, and the
 	// slice that is kept for reuse.
 	maxBatch = 1024
+	// maxBatchBytes bounds their size, so that a getter is not called long before its message can be sent.
+	maxBatchBytes = 256 << 10
 	// maxDelay bounds how long messages are kept back for a peer whose queue is full.
 	maxDelay = 10 * time.Second
 )
@@ -48,7 +50,7 @@ type WriterGetter func() (buf netpoll.Writer, isNil bool)
 // What the socket has no room for waits in the connection's own queue, as after
 // [netpoll.Send], and holds no goroutine either. Once that is full, further messages
 // are kept back for a peer that goes on reading, for up to ten seconds. After that,
-// or after one second in which the peer takes nothing, the connection is reset with
+// or once it has taken nothing for a second (less under a small limit), the connection is reset with
 // [netpoll.ErrWriteBufferFull]. Any other kind of Connection is simply flushed.
 //
 // While messages are queued the connection is held as by [netpoll.Hold], so they
@@ -115,7 +117,8 @@ func (q *ShardQueue) Close() error {
 	for q.closed = true; q.running; {
 		q.idle.Wait()
 	}
-	if q.mu.Unlock(); q.deferred {
+	q.mu.Unlock()
+	if q.deferred {
 		_ = q.conn.Writer().Flush() // if this fails, the connection's queue goes on alone or has been reset
 	}
 	return nil
@@ -163,16 +166,23 @@ func (q *ShardQueue) gather() []WriterGetter {
 // send writes a batch, and keeps its slice for the next but one.
 func (q *ShardQueue) send(batch []WriterGetter) error {
 	w, giveUp := q.conn.Writer(), clock.Now().Add(maxDelay)
-	for i, get := range batch {
-		if i > 0 && i%maxBatch == 0 {
+	messages, size := 0, 0
+	for _, get := range batch {
+		if messages == maxBatch || size >= maxBatchBytes {
 			if err := q.flush(w, giveUp); err != nil {
 				return err
 			}
+			messages, size = 0, 0
 		}
-		if buf, isNil := get(); !isNil {
-			if err := w.Append(buf); err != nil {
-				return err
-			}
+		buf, isNil := get()
+		if messages++; isNil {
+			continue
+		}
+		if ours, _ := buf.(*netpoll.LinkBuffer); ours != nil {
+			size += ours.Len() + ours.MallocLen()
+		}
+		if err := w.Append(buf); err != nil {
+			return err
 		}
 	}
 	if cap(batch) <= maxBatch {

@@ -171,3 +171,44 @@ func TestMemberIsResetJustPastItsLimit(t *testing.T) {
 	}
 	assert.Equal(t, netpoll.ErrWriteBufferFull, netpoll.CloseCause(c))
 }
+
+func TestSlowMemberDoesNotSetThePace(t *testing.T) {
+	testkit.CheckLeaks(t)
+	var group netpoll.Group
+	members, peers := join(t, testkit.ServeWatched(t, nil, netpoll.WithWriteBufferLimit(256*kiB)), 3, &group)
+	for i, peer := range peers {
+		go func(slow bool, peer net.Conn) {
+			for p, err := make([]byte, 64*kiB), error(nil); err == nil; _, err = peer.Read(p) {
+				if slow {
+					time.Sleep(25 * time.Millisecond)
+				}
+			}
+		}(i == 0, peer)
+	}
+	for start := time.Now(); members[0].IsActive(); group.Send(backlog()[:16*kiB]) {
+		require.Less(t, time.Since(start), testkit.Hang, "the slow member is still there")
+	}
+	assert.ErrorIs(t, netpoll.CloseCause(members[0]), netpoll.ErrWriteBufferFull)
+}
+
+// BenchmarkSmallGroups times a delivery through each of 10,000 groups of three in turn.
+func BenchmarkSmallGroups(b *testing.B) {
+	ln := testkit.Listen(b, "tcp")
+	conns := make([]netpoll.Connection, 3000)
+	for i := range conns {
+		testkit.Dial(b, ln.Addr(), netpoll.WithOnRequest(testkit.ConsumeAll))
+		conns[i] = testkit.Accept(b, ln).(netpoll.Connection)
+	}
+	groups, message := make([]netpoll.Group, 10_000), make([]byte, 100)
+	for i := 0; i < 3*len(groups); i++ {
+		require.NoError(b, groups[i/3].Add(conns[i%len(conns)]))
+	}
+	b.ReportAllocs()
+	b.ResetTimer()
+	for i := 0; i < b.N; i += 3 {
+		groups[i/3%len(groups)].Send(message)
+	}
+	for _, c := range conns {
+		require.NoError(b, c.Writer().Flush())
+	}
+}

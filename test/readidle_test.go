@@ -94,3 +94,16 @@ func TestReadIdleIsACallbackLikeTheOthers(t *testing.T) {
 	assert.ErrorIs(t, testkit.Await(t, s.Causes), netpoll.ErrPanic)
 	logs.Await(t, "bad heartbeat")
 }
+
+func TestReadIdleThatIsAlwaysDueKeepsNoConnectionOpen(t *testing.T) {
+	testkit.CheckLeaks(t)
+	s := testkit.ServeWatched(t, testkit.Echo)
+	c, peer := s.Connect(t)
+	require.NoError(t, netpoll.SetReadIdle(c, time.Millisecond, func(c netpoll.Connection) {
+		_ = netpoll.Send(c, []byte("p"))
+		time.Sleep(testkit.Briefly)
+	}))
+	testkit.Expect(t, peer, "pp")
+	testkit.CloseWrite(t, peer)
+	s.AwaitClose(t)
+}

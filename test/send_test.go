@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"runtime"
+	"syscall"
 	"testing"
 	"time"
 
@@ -327,4 +328,64 @@ func TestQueueFunctionsFindOurConnectionOrSaySo(t *testing.T) {
 		assert.ErrorIs(t, group.Add(mock), netpoll.ErrUnsupported)
 		assert.Zero(t, netpoll.Unsent(mock))
 	}
+}
+
+func TestWhatAFlushLeftMakesWayForSend(t *testing.T) {
+	c, peer := testkit.CheckedPair(t, netpoll.WithWriteBufferLimit(kiB))
+	testkit.ShrinkSendBuffer(c)
+	require.NoError(t, c.SetWriteDeadline(time.Now().Add(testkit.Briefly)))
+	require.ErrorIs(t, testkit.FlushBytes(c, backlog()), netpoll.ErrWriteTimeout)
+	require.NoError(t, netpoll.AfterRoom(c, 1, func() { assert.NoError(t, netpoll.Send(c, []byte("x"))) }))
+	testkit.Expect(t, peer, append(backlog(), 'x'))
+}
+
+func TestSendAfterAWriteTimedOutOnAPeerThatReads(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, c netpoll.Connection, peer net.Conn) {
+		go io.Copy(io.Discard, peer) //nolint:errcheck // ends with the test
+		for i := 0; i < 10; i++ {
+			require.NoError(t, c.SetWriteDeadline(time.Now().Add(300*time.Microsecond)))
+			_, _ = c.Write(backlog()) // which times out as a rule, perhaps just as the socket has room again
+			send(t, c, "x")
+			testkit.Eventually(t, func() bool { return netpoll.Unsent(c) == 0 }, "the queue to be sent")
+		}
+	})
+}
+
+func TestWriteThatNeverBeganLeavesACleanEnd(t *testing.T) {
+	c, peer := testkit.CheckedPair(t)
+	want := backUp(t, c)
+	written := testkit.WriteInBackground(c, []byte("behind the queue"))
+	testkit.Quiet(t, written, "the write's return")
+	require.NoError(t, c.Close())
+	require.ErrorIs(t, testkit.Await(t, written), netpoll.ErrConnClosed)
+	testkit.ExpectRest(t, peer, want)
+}
+
+func TestProducerOutlastsAHalfClose(t *testing.T) {
+	testkit.CheckLeaks(t)
+	c, peer := testkit.ServeWatched(t, testkit.Echo, netpoll.WithWriteBufferLimit(kiB)).Connect(t)
+	want := append(backUp(t, c), "more"...)
+	require.NoError(t, netpoll.AfterRoom(c, miB, func() {
+		time.Sleep(testkit.Briefly)
+		assert.NoError(t, netpoll.Send(c, []byte("more")))
+	}))
+	testkit.CloseWrite(t, peer)
+	testkit.ExpectRest(t, peer, want)
+}
+
+func TestPacketsThatCannotBeQueuedOrSent(t *testing.T) {
+	if runtime.GOOS != "linux" || testkit.Portable {
+		t.Skip("needs unixpacket on a poller")
+	}
+	testkit.CheckLeaks(t)
+	c, _ := testkit.Pair(t, "unixpacket", netpoll.WithWriteBufferLimit(64*kiB))
+	queued := 0
+	for netpoll.Send(c, []byte("x")) == nil {
+		queued += min(netpoll.Unsent(c), 1)
+	}
+	assert.Less(t, queued, 16*kiB, "each tiny packet takes a block, so it must count for more than its length")
+
+	c, _ = testkit.Pair(t, "unixpacket")
+	require.ErrorIs(t, netpoll.Send(c, testkit.Overflow()), syscall.EMSGSIZE)
+	assert.ErrorIs(t, netpoll.CloseCause(c), syscall.EMSGSIZE)
 }

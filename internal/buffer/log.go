@@ -20,6 +20,9 @@ type Log struct {
 	run    int // bytes added since the last Restart, which the size of a new chunk follows
 }
 
+// growth is the size of a new chunk, as a multiple of the bytes before it.
+const growth = 3
+
 // A chunk holds whole messages. Its bytes never change once they are published.
 type chunk struct {
 	data  []byte
@@ -35,7 +38,7 @@ func (l *Log) End() int64 { return l.end.Load() }
 func (l *Log) Stage(p []byte, maxChunk int) Cursor {
 	at := Cursor{l.last, l.staged}
 	if at.chunk == nil || len(p) > len(at.chunk.data)-int(at.position-at.chunk.start) {
-		size := max(min(3*l.run, maxChunk)/len(p), 1) * len(p) // the next messages are likely to be as long
+		size := max(min(growth*l.run, maxChunk)/len(p), 1) * len(p) // the next messages are likely to be as long
 		at.chunk = &chunk{data: dirtmake.Bytes(size, size), start: at.position}
 		if l.last != nil {
 			l.last.next.Store(at.chunk)
@@ -50,8 +53,8 @@ func (l *Log) Stage(p []byte, maxChunk int) Cursor {
 // Publish lets cursors see what has been staged.
 func (l *Log) Publish() { l.end.Store(l.staged) }
 
-// Restart makes the next chunks small again.
-func (l *Log) Restart() { l.run = 0 }
+// Restart makes the next chunks so small that any run of messages is worth sharing.
+func (l *Log) Restart() { l.run = min(l.run, maxGathered*block.MaxWaste/growth) }
 
 // Rest lets go of the last chunk. Cursors that exist cannot reach any later message.
 func (l *Log) Rest() { l.last, l.run = nil, 0 }
