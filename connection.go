@@ -329,7 +329,7 @@ type userState struct {
 
 	// The connection's lock guards the rest.
 	closeCallbacks closeCallback // until teardown; the list's head, so that a lone one needs no node
-	groups         *member
+	member         *member       // of the first of its groups
 	readIdle       *readIdle
 }
 

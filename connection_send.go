@@ -89,12 +89,11 @@ type outbox struct {
 	stuckSince clock.Instant // when the socket last refused bytes after taking some, or zero
 	headway    headway       // zero until the socket first refuses bytes
 	producers  *producer
-	packets    int // how many messages are queued, on a packet socket
+	packets    int32 // how many messages are queued, on a packet socket
 
 	// owed says that some of the output was accepted, and has yet to reach the kernel.
 	// Otherwise the queue holds only what a failed Flush left, which awaits the next write.
 	owed     bool
-	vital    bool // the connection is to close if the queue cannot be sent, as a ShardQueue promises
 	thenShut bool // the output is to end after the queue
 	waking   bool // roomWork has been granted, and has yet to run
 	listed   bool // sendWork has been granted, and has yet to run
@@ -192,7 +191,7 @@ func (c *connection) unsent() int {
 	case o == nil:
 		return 0
 	case o.following == nil:
-		return max(o.queue.Len(), o.packets*leastPacket)
+		return max(o.queue.Len(), int(o.packets)*leastPacket)
 	default:
 		return o.queue.Len() + int(o.following.group.log.End()-o.cursor.Position())
 	}
@@ -368,7 +367,8 @@ func (c *connection) keepUnsent(end writeEnd) {
 		o.queue.Trim()
 	}
 	if end == queuedWrite {
-		o.owed, o.vital = true, true
+		o.owed = true
+		c.writer |= closeIfLost
 	}
 }
 
@@ -405,7 +405,7 @@ func (c *connection) advanceOutbox() (todo work) {
 	}
 	if c.state.has(broken) {
 		// Other errors end the input too, and close the connection once that has been served.
-		if err := c.ownEnding().outputErr; o.owed && (o.vital || errors.Is(err, syscall.EMSGSIZE)) {
+		if err := c.ownEnding().outputErr; o.owed && (c.writer.has(closeIfLost) || errors.Is(err, syscall.EMSGSIZE)) {
 			c.markFailed(err)
 		}
 		c.dropQueue()

@@ -22,6 +22,7 @@ const (
 	gotRoom                              // the poller has reported it, and the writer has yet to act
 	backingOff                           // the kernel was short of memory, and the alarm is to retry the send
 	shutting                             // CloseWrite has begun, so nothing more may be queued
+	closeIfLost                          // the connection is to close if its queue cannot be sent, as a ShardQueue promises
 	cutShort                             // output has been dropped, so the end must be a reset
 )
 

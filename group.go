@@ -13,11 +13,12 @@ import (
 // and must not be copied after first use. Its methods are safe from any number of
 // goroutines, and from callbacks.
 //
-// A message is stored once, however many members have yet to get it, and they all get
-// the messages in one order. Only a run of up to 256 bytes that lies between other
-// output of a member is copied for that member. A connection may be in many groups, and leaves them
-// by itself when it closes. A member whose queue passes [WithWriteBufferLimit] is
-// reset, with [ErrWriteBufferFull] as its [CloseCause], so it never sees a gap.
+// Every member gets the messages in one order. A connection may be in many groups, and
+// leaves them by itself when it closes. A member whose queue passes [WithWriteBufferLimit]
+// is reset, with [ErrWriteBufferFull] as its [CloseCause], so it never sees a gap.
+//
+// A message is stored once, however many members have yet to get it. Only where up to
+// 256 bytes lie between other output of a member are they copied for that member.
 type Group struct {
 	// Messages go into a log. A member is idle if it has had them all, and otherwise
 	// follows the log with a cursor in its outbox. So Send visits only the idle
@@ -28,22 +29,70 @@ type Group struct {
 	publishing sync.Mutex // held throughout Send; a poller never waits for it
 	log        buffer.Log
 	pace       pace
-	visiting   []*member // empty between calls, and kept for its memory
 
 	mu      sync.Mutex // also held while the log's end moves, so that it cannot pass a member that is going idle
-	members map[*connection]*member
-	idle    []*member
+	members roster
 }
 
 // A member is a connection's place in one group.
 type member struct {
-	conn  *connection
-	group *Group
-	// The connection's lock guards these. Leaving takes the group's too.
-	before, after *member // among the connection's groups
-	left          bool
+	conn          *connection
+	group         *Group
+	before, after *member // in the roster
 
-	place int32 // the index in the group's idle members, or -1; the group's lock guards it
+	// The connection's lock guards these.
+	others map[*Group]*member // the connection's further memberships, if this is its first
+	left   bool
+}
+
+// A roster lists a group's members in three runs: those that follow the log, those
+// that have yet to be offered its last message, and the idle ones.
+type roster struct {
+	first, last     *member
+	unoffered, idle *member // where the second and the third run begin; nil is the end of the list
+	count           int
+}
+
+func (r *roster) addIdle(m *member) {
+	if m.before = r.last; r.last == nil {
+		r.first = m
+	} else {
+		r.last.after = m
+	}
+	if r.unoffered == nil {
+		r.unoffered = m
+	}
+	if r.idle == nil {
+		r.idle = m
+	}
+	r.last = m
+	r.count++
+}
+
+func (r *roster) remove(m *member) {
+	for _, start := range [...]**member{&r.first, &r.unoffered, &r.idle} {
+		if *start == m {
+			*start = m.after
+		}
+	}
+	if m.before != nil {
+		m.before.after = m.after
+	}
+	if m.after != nil {
+		m.after.before = m.before
+	} else {
+		r.last = m.before
+	}
+	m.before, m.after = nil, nil
+	r.count--
+}
+
+// takeUnoffered counts the next few such members as following, and returns them in batch.
+func (r *roster) takeUnoffered(batch []*member) []*member {
+	for batch = batch[:0]; len(batch) < cap(batch) && r.unoffered != r.idle; r.unoffered = r.unoffered.after {
+		batch = append(batch, r.unoffered)
+	}
+	return batch
 }
 
 // Add makes c a member, from the next message on. Adding it again does nothing.
@@ -58,21 +107,21 @@ func (g *Group) Add(c Connection) error {
 	if !core.acceptsMessages() {
 		return core.closedError("when join a group")
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.members[core] != nil {
+	if core.membership(g) != nil {
 		return nil
 	}
-	if g.members == nil {
-		g.members = map[*connection]*member{}
+	m := &member{conn: core, group: g}
+	switch u := core.ownUserState(); {
+	case u.member == nil:
+		u.member = m
+	case u.member.others == nil:
+		u.member.others = map[*Group]*member{g: m}
+	default:
+		u.member.others[g] = m
 	}
-	u := core.ownUserState()
-	m := &member{conn: core, group: g, after: u.groups}
-	if u.groups = m; m.after != nil {
-		m.after.before = m
-	}
-	g.members[core] = m
-	g.addIdle(m)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.members.addIdle(m)
 	return nil
 }
 
@@ -84,10 +133,7 @@ func (g *Group) Remove(c Connection) {
 	}
 	core.mu.Lock()
 	defer core.unlock()
-	g.mu.Lock()
-	m := g.members[core]
-	g.mu.Unlock()
-	if m != nil {
+	if m := core.membership(g); m != nil {
 		m.leave()
 	}
 }
@@ -96,7 +142,7 @@ func (g *Group) Remove(c Connection) {
 func (g *Group) Len() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return len(g.members)
+	return g.members.count
 }
 
 // Send queues p for every member, as the function [Send] does, and keeps nothing of p.
@@ -135,18 +181,20 @@ func (g *Group) SendExcept(p []byte, except Connection) {
 	at := g.log.Stage(p, g.pace.stride)
 	g.mu.Lock()
 	g.log.Publish()
-	g.idle, g.visiting = g.visiting, g.idle
-	for _, m := range g.visiting {
-		m.place = -1
+	g.members.idle = nil
+	for batch := make([]*member, 0, 32); ; g.mu.Lock() {
+		batch = g.members.takeUnoffered(batch)
+		g.mu.Unlock()
+		for _, m := range batch {
+			m.conn.mu.Lock()
+			m.offer(p, at, m.conn == skipped)
+			m.conn.unlock()
+		}
+		if len(batch) < cap(batch) {
+			break
+		}
 	}
-	g.mu.Unlock()
-	for _, m := range g.visiting {
-		m.conn.mu.Lock()
-		m.offer(p, at, m.conn == skipped)
-		m.conn.unlock()
-	}
-	clear(g.visiting)
-	if g.visiting = g.visiting[:0]; g.pace.reviewDue(g.log.End()) {
+	if g.pace.reviewDue(g.log.End()) {
 		g.review(len(p), skipped)
 	}
 }
@@ -190,28 +238,21 @@ func (m *member) makeIdle(position int64) (end int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if end = g.log.End(); position == end || position == anyEnd {
-		g.addIdle(m)
+		g.members.remove(m)
+		g.members.addIdle(m)
 		g.restIfIdle()
 	}
 	return end
 }
 
-func (g *Group) addIdle(m *member) {
-	m.place = int32(len(g.idle))
-	g.idle = append(g.idle, m)
-}
-
 // restIfIdle frees the log if every member is idle. A Send that is in progress calls it
 // again when it ends. The caller holds mu.
 func (g *Group) restIfIdle() {
-	if len(g.idle) != len(g.members) || !g.publishing.TryLock() {
-		return
+	if g.members.idle == g.members.first && g.publishing.TryLock() {
+		g.log.Rest()
+		g.pace = pace{}
+		g.publishing.Unlock()
 	}
-	g.log.Rest()
-	if g.pace = (pace{}); len(g.members) == 0 {
-		g.members, g.idle, g.visiting = nil, nil, nil
-	}
-	g.publishing.Unlock()
 }
 
 // The methods from here to the pacing need the connection's lock held.
@@ -234,35 +275,45 @@ func (c *connection) caughtUp() bool {
 	return o.following == nil
 }
 
+// membership returns c's place in g, or nil.
+func (c *connection) membership(g *Group) *member {
+	switch u := c.user.Load(); {
+	case u == nil || u.member == nil:
+		return nil
+	case u.member.group == g:
+		return u.member
+	default:
+		return u.member.others[g]
+	}
+}
+
 func (c *connection) leaveGroups() {
-	for u := c.user.Load(); u != nil && u.groups != nil; {
-		u.groups.leave()
+	for u := c.user.Load(); u != nil && u.member != nil; {
+		u.member.leave()
 	}
 }
 
 func (m *member) leave() {
-	c, g := m.conn, m.group
+	c, g, u := m.conn, m.group, m.conn.user.Load()
 	if c.outbox != nil && c.outbox.following == m {
 		c.stopFollowing()
 	}
-	if m.after != nil {
-		m.after.before = m.before
-	}
-	if m.before != nil {
-		m.before.after = m.after
+	if u.member == m {
+		u.member = nil
+		for _, heir := range m.others { // any one of them
+			u.member, heir.others = heir, m.others
+			delete(heir.others, heir.group)
+			break
+		}
 	} else {
-		c.user.Load().groups = m.after
+		delete(u.member.others, g)
 	}
-	m.before, m.after, m.left = nil, nil, true
+	m.others, m.left = nil, true
 
 	g.mu.Lock()
-	delete(g.members, c)
-	if i, last := int(m.place), len(g.idle)-1; i >= 0 {
-		g.idle[i], g.idle[last].place = g.idle[last], m.place
-		g.idle[last], g.idle = nil, g.idle[:last]
-	}
+	defer g.mu.Unlock()
+	g.members.remove(m)
 	g.restIfIdle()
-	g.mu.Unlock()
 }
 
 // Pacing.
@@ -321,20 +372,20 @@ func (p *pace) reviewDue(end int64) bool { return end > p.safe || end-p.start >=
 func (g *Group) review(size int, skipped *connection) {
 	g.pace.start, g.pace.safe = g.log.End(), math.MaxInt64 // a skipped member is allowed for when it next gets a message
 	g.mu.Lock()
-	for _, m := range g.members {
+	members := make([]*member, 0, g.members.count)
+	for m := g.members.first; m != nil; m = m.after {
 		if m.conn != skipped {
-			g.visiting = append(g.visiting, m)
+			members = append(members, m)
 		}
 	}
 	g.mu.Unlock()
-
-	if len(g.visiting) == 0 {
+	if len(members) == 0 {
 		return
 	}
-	watch := g.visiting[0].conn.clock()
+	watch := members[0].conn.clock()
 	start := watch.Now()
 	var past, blocked []laggard
-	for _, m := range g.visiting {
+	for _, m := range members {
 		m.conn.mu.Lock()
 		if l := (laggard{member: m}); l.help(size) {
 			past = append(past, l)
@@ -346,11 +397,9 @@ func (g *Group) review(size int, skipped *connection) {
 	// The machine is the limit if helping takes half the time, or if most members are held up.
 	// The others' progress then shows that it still is.
 	now := watch.Now()
-	if g.pace.machine.advance(2*now.Sub(start), now); len(past) > 0 && 2*(len(past)+len(blocked)) > len(g.visiting) {
+	if g.pace.machine.advance(2*now.Sub(start), now); len(past) > 0 && 2*(len(past)+len(blocked)) > len(members) {
 		g.pace.machine, past = headway(now), append(past, blocked...)
 	}
-	clear(g.visiting)
-	g.visiting = g.visiting[:0]
 	for len(past) > 0 && g.judge(past, size) {
 		watch.Sleep(reviewTick)
 	}
