@@ -90,7 +90,7 @@ type connection struct {
 	cork      cork.State
 
 	born       uint32       // when the connection opened, in wrapping milliseconds
-	lastActive atomic.Int64 // under WithMaxIdleTime, a clock.Instant; zero stands for just now
+	lastActive atomic.Int64 // under WithMaxIdleTime, a clock.Instant; zero stands for just now. See also startTiming.
 	alarm      clock.Alarm
 
 	socket   transport.Socket
@@ -143,8 +143,8 @@ func (c *connection) init(r *reactor, s *settings) {
 	r.chooseClock(c)
 	c.born = c.clock().Now().Millis()
 	c.beginPreparing()
-	if !c.traits.has(dialled) {
-		r.accepted.Add(1)
+	if c.beginCounting(); !c.traits.has(dialled) {
+		c.counters().events[acceptedEvent].Add(1)
 	}
 	r.add(c, &c.token)
 	if s.loop != nil {
@@ -269,7 +269,7 @@ func (c *connection) RemoteAddr() net.Addr { return c.socket.Addresses().Remote 
 // knownAddresses is for the library's own errors and logs, which must not wait
 // for a peer. It leaves out those of a wrapper that has yet to give any input.
 func (c *connection) knownAddresses() *transport.Addresses {
-	if c.traits.has(wrapped) && c.in.WritePos() == 0 {
+	if c.traits.has(wrapped) && c.in.WritePos() == 0 && !c.state.has(heard) {
 		return new(transport.Addresses)
 	}
 	return c.socket.Addresses()

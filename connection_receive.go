@@ -56,7 +56,7 @@ func (c *connection) receive() (total int) {
 }
 
 func (c *connection) countReceived(n int) {
-	c.reactor.bytesIn.Add(int64(n))
+	c.counters().bytesIn.Add(int64(n))
 	c.markHeard()
 	c.endSilence()
 	c.markActive()

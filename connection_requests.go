@@ -109,6 +109,7 @@ const maxHandovers = 8
 // the callbacks in force when it found that out.
 func (c *connection) serveRequests() (need int64, callbacks *callbacks) {
 	ctx, self := c.context(), c.self()
+	untimed := 1 // calls that need no reading of the clock; startTiming has served the first
 	for handovers := 0; ; {
 		callbacks = c.callbacks()
 		start, end := c.in.ReadPos(), c.in.WritePos()
@@ -125,6 +126,9 @@ func (c *connection) serveRequests() (need int64, callbacks *callbacks) {
 			}
 		}
 
+		if untimed--; untimed < 0 {
+			untimed = c.restartTiming()
+		}
 		_ = callbacks.onRequest(ctx, self)
 
 		if c.in.ReadPos() != start || c.tookEmptyMessage() {

@@ -18,6 +18,7 @@ type waits struct {
 	users       int
 	input, room sched.Cond
 	wanted      int       // the length that a reader is waiting for
+	unsent      int       // what is left of the write that is waiting for room
 	queue       []*waiter // for either callLock, oldest first
 }
 

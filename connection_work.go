@@ -117,6 +117,7 @@ func (c *connection) dispatch(todo work, b *batch) {
 		c.submit((*receiveTask)(c), b)
 	}
 	if todo&serveWork != 0 {
+		c.startTiming(b)
 		c.submit(runner.Task(c.context(), (*serveTask)(c)), b)
 	}
 	if todo&notifyWork != 0 {
@@ -163,7 +164,7 @@ func (c *connection) serve() {
 	defer func() { // deferred, as a handler may call runtime.Goexit
 		c.uncork()
 		c.mu.Lock()
-		c.markActive()
+		c.stopTiming()
 		c.endServing()
 		if lastUsed == nil || lastUsed.replacements != c.callbacks().replacements {
 			need = 0 // a new handler may make more of the same bytes
@@ -177,6 +178,7 @@ func (c *connection) serve() {
 			c.mu.Lock()
 			c.endConnecting()
 			c.unlock()
+			c.restartTiming()
 		}
 		need, lastUsed = c.serveRequests()
 	})
@@ -220,7 +222,7 @@ func (c *connection) teardown() {
 		return
 	}
 	c.mu.Lock()
-	c.reactor.closed[closeKindOf(c.cause())].Add(1)
+	c.counters().events[closeEvent+closeKindOf(c.cause())].Add(1)
 	c.beginLingering()
 	c.unlock()
 	if loop := c.settings.loop; loop != nil {
@@ -231,6 +233,7 @@ func (c *connection) teardown() {
 // closeSocket ends the last phase. The poller no longer watches the socket.
 func (c *connection) closeSocket(reset bool) {
 	c.socket.Close(reset)
+	c.endCounting()
 	c.reactor.remove(c.token)
 	if c.state.has(relaying) {
 		c.relayEnd().relay.release()

@@ -337,7 +337,7 @@ func (c *connection) uncork() {
 }
 
 func (c *connection) countSent(n int) {
-	c.reactor.bytesOut.Add(int64(n))
+	c.counters().bytesOut.Add(int64(n))
 	c.touch()
 }
 
@@ -387,6 +387,8 @@ func (w *writeWait) retry(c *connection, err error) error {
 	}
 	waits := c.beginWait()
 	defer c.endWait()
+	waits.unsent = c.out.Unsent()
+	defer func() { waits.unsent = 0 }()
 	for ; ; c.wait(&waits.room) {
 		if w.isFlush && c.traits.has(dialled) && !c.writer.has(flushStuck) && c.due(w.since.Add(stuckAfter)) {
 			c.writer |= flushStuck

@@ -203,7 +203,7 @@ func (c *connection) silenceOver() bool {
 // markActive restarts the clock of WithMaxIdleTime for a caller that goes on to
 // advance. It leaves reading the clock to idleFor, so that a request reads it once.
 func (c *connection) markActive() {
-	if c.lastActive.Load() != 0 {
+	if c.lastActive.Load() > 0 {
 		c.lastActive.Store(0)
 	}
 }
@@ -216,15 +216,15 @@ func (c *connection) touch() {
 }
 
 func (c *connection) stampActive() {
-	if !c.state.has(serving) {
-		c.lastActive.Store(int64(c.clock().Now()))
+	if last := c.lastActive.Load(); last >= 0 && !c.state.has(serving) {
+		c.lastActive.CompareAndSwap(last, int64(c.clock().Now())) // a handler may have begun since
 	}
 }
 
 // idleFor is due for the time when the connection will have been idle for d.
 func (c *connection) idleFor(d time.Duration) bool {
 	since, now := clock.Instant(c.lastActive.Load()), c.clock().Now()
-	if since == 0 {
+	if since <= 0 { // negative only if a handler has started a relay, which needs lastActive back
 		since = now
 		c.lastActive.Store(int64(now))
 	}

@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/server"
 	"github.com/netpoll/netpoll/internal/unwrap"
@@ -102,6 +101,9 @@ type eventLoop struct {
 	outOfTime atomic.Bool   // a Shutdown's ctx has ended
 	aborted   chan struct{} // closed by AbortAll
 	abortOnce sync.Once
+
+	counters     loopCounters
+	handshakeLog logging.Limiter
 }
 
 func (l *eventLoop) Serve(ln net.Listener) error {
@@ -277,14 +279,13 @@ func isTransient(err error) bool {
 
 // A backoff spaces out the retries, and the log lines, of a failing accept.
 type backoff struct {
-	delay      time.Duration
-	quietUntil clock.Instant
+	delay time.Duration
+	log   logging.Limiter
 }
 
 func (b *backoff) wait(err error, cancel <-chan struct{}) {
-	if t := clock.Now(); err != nil && t >= b.quietUntil {
-		b.quietUntil = t.Add(10 * time.Second)
-		logging.Logger().Warn("netpoll: accept failed, and will be retried", "error", err)
+	if err != nil {
+		b.log.Warn(1, 10*time.Second, "netpoll: accept failed, and will be retried", "error", err)
 	}
 	b.delay = min(max(2*b.delay, 5*time.Millisecond), 500*time.Millisecond)
 	waitFor(cancel, b.delay)

@@ -465,3 +465,66 @@ func ExampleConnection_socketOptions() {
 func setOption[FD ~int | ~uintptr](set func(FD, int, int, int) error, fd uintptr, level, option, value int) error {
 	return set(FD(fd), level, option, value)
 }
+
+// Prometheus's text format needs no library.
+func ExampleReadLoopStats_prometheus() {
+	loop, err := netpoll.NewEventLoop(nil)
+	check(err)
+	metrics := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		s, err := netpoll.ReadLoopStats(loop)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4")
+		metric := func(name, kind string, value int64) {
+			fmt.Fprintf(w, "# TYPE netpoll_%s %s\nnetpoll_%[1]s %[3]d\n", name, kind, value)
+		}
+		metric("open_connections", "gauge", int64(s.Open))
+		metric("blocked_writers", "gauge", int64(s.BlockedWriters))
+		metric("unsent_bytes", "gauge", s.UnsentBytes)
+		metric("accepted_total", "counter", s.Accepted)
+		metric("failed_handshakes_total", "counter", s.FailedHandshakes)
+	})
+
+	server, client := net.Pipe()
+	defer client.Close()
+	_, err = netpoll.Adopt(server, netpoll.WithEventLoop(loop))
+	check(err)
+	scrape := httptest.NewRecorder()
+	metrics.ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	fmt.Print(scrape.Body)
+	check(netpoll.AbortAll(loop))
+	// Output:
+	// # TYPE netpoll_open_connections gauge
+	// netpoll_open_connections 1
+	// # TYPE netpoll_blocked_writers gauge
+	// netpoll_blocked_writers 0
+	// # TYPE netpoll_unsent_bytes gauge
+	// netpoll_unsent_bytes 0
+	// # TYPE netpoll_accepted_total counter
+	// netpoll_accepted_total 1
+	// # TYPE netpoll_failed_handshakes_total counter
+	// netpoll_failed_handshakes_total 0
+}
+
+// An operator finds the client that does not read, and drops it.
+func ExampleWalkConnections() {
+	loop, err := netpoll.NewEventLoop(nil)
+	check(err)
+	server, client := net.Pipe()
+	defer client.Close()
+	c, err := netpoll.Adopt(server, netpoll.WithEventLoop(loop))
+	check(err)
+	check(netpoll.Send(c, make([]byte, 14<<20)))
+
+	check(netpoll.WalkConnections(loop, func(c netpoll.Connection, s netpoll.ConnectionStats) bool {
+		if s.UnsentBytes > 10<<20 || s.Running > time.Minute {
+			fmt.Printf("dropping %v, with %.0f MiB unsent\n", c.RemoteAddr(), float64(s.UnsentBytes)/(1<<20))
+			netpoll.Abort(c)
+		}
+		return true
+	}))
+	check(loop.Shutdown(context.Background()))
+	// Output: dropping pipe, with 14 MiB unsent
+}

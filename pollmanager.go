@@ -87,7 +87,7 @@ func (m *pollManager) startLocked() ([]*reactor, error) {
 		count = min(runtime.GOMAXPROCS(0), runtime.NumCPU())
 	}
 	for len(m.reactors) < count {
-		m.reactors = append(m.reactors, newReactor(new(ledger)))
+		m.reactors = append(m.reactors, newReactor(&ledger{index: len(m.reactors) + 1}))
 	}
 	inUse := m.reactors[:count]
 	for _, r := range inUse {

@@ -3,7 +3,6 @@ package netpoll
 import (
 	"math"
 	"sync"
-	"sync/atomic"
 
 	"github.com/netpoll/netpoll/internal/bubble"
 	"github.com/netpoll/netpoll/internal/clock"
@@ -39,7 +38,8 @@ type watcher interface {
 // A batch is the work that a round of events has given rise to.
 type batch struct {
 	sched.Round
-	bytes int // read in this round
+	bytes int           // read in this round
+	now   clock.Instant // when its first handler fell due, or zero
 }
 
 // A reactor is one shard of the library: a poller, the sockets it watches, and
@@ -58,11 +58,8 @@ type reactor struct {
 
 // A ledger lists a reactor's watchers, and keeps its statistics.
 type ledger struct {
-	bytesIn  atomic.Int64
-	_        [56]byte // pollers count input and workers output: keep them on separate cache lines
-	bytesOut atomic.Int64
-	accepted atomic.Int64
-	closed   [closeKinds]atomic.Int64
+	totals totals
+	index  int // among the ledgers, of which that of bubbles is the first
 
 	mu          sync.Mutex
 	generation  uint32                   // of the latest token, and never zero

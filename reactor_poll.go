@@ -173,7 +173,7 @@ func (l *pollLoop) deliver() (received int) {
 		// that it takes from there the runtime gives the P to the global queue.
 		oneAtATime := l.round.Woke() && l.turns.Contended()
 		if oneAtATime || i == len(l.events)-1 || l.round.bytes >= bytesPerRound {
-			received, l.round.bytes = received+l.round.bytes, 0
+			received, l.round.bytes, l.round.now = received+l.round.bytes, 0, 0
 			l.round.Start(&l.reactor.workers)
 			l.turns.EndRound()
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/netpoll/netpoll/internal/clock"
+	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/transport"
 )
 
@@ -20,6 +21,9 @@ import (
 // ServerName is taken from the address. For [Adopt] it decides the role, as for
 // [StartTLS]. Renegotiation is refused, whatever the config allows: a server that
 // asks for it ends the connection with an error.
+//
+// [Stats] counts failed handshakes. An EventLoop also logs their causes as warnings,
+// ten a minute at most, except for peers that leave without having sent anything.
 func WithTLS(config *tls.Config) Option {
 	if config == nil {
 		config = new(tls.Config)
@@ -220,9 +224,19 @@ func (c *connection) failHandshake(err error) error {
 		err = fmt.Errorf("TLS handshake: %w", err)
 	}
 	c.mu.Lock()
-	defer c.unlock()
+	s := c.state.load()
+	if s&closed == 0 {
+		c.counters().events[failedHandshakeEvent].Add(1)
+	}
 	c.markFailed(err)
-	return c.cause()
+	err = c.cause()
+	c.unlock()
+	// A peer that leaves without a word is a health check, and would crowd out the rest.
+	if s&closed == 0 && s&(heard|peerClosed) != peerClosed && c.settings.loop != nil {
+		c.settings.loop.handshakeLog.Warn(10, time.Minute, "netpoll: TLS handshake failed",
+			"remote", c.knownAddresses().Remote, "error", logging.Printable(err.Error()))
+	}
+	return err
 }
 
 // A handshakeConn is a connection as its handshake sees it. Deadlines apply to it,
