@@ -103,7 +103,7 @@ type connection struct {
 	outbox   *outbox
 	requests *requests
 	waits    *waits
-	ending   *ending
+	rare     *rareState
 }
 
 var _ interface {
@@ -319,6 +319,19 @@ func (c *connection) SetKeepAlive(second int) error {
 		return nil
 	}
 	return c.socket.SetKeepAlive(second)
+}
+
+// A rareState leads to what few connections ever need. Each pointer is set once, under the connection's lock.
+type rareState struct {
+	ending   *ending
+	relayEnd *relayEnd
+}
+
+func (c *connection) ownRareState() *rareState {
+	if c.rare == nil {
+		c.rare = new(rareState)
+	}
+	return c.rare
 }
 
 // A userState is made when the user first gives a connection something of its own.

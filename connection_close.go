@@ -141,28 +141,28 @@ func (c *connection) drain() {
 
 // The rest of this file runs with mu held.
 
-// An ending is made for a connection that meets an error, lingers or is relayed.
+// An ending is made for a connection that meets an error, or that lingers.
 type ending struct {
 	cause     error // of a close byError
 	inputErr  error // what ended the input, unless that was a clean close
 	outputErr error // what broke the output
 	discarded int   // input read after the close
 	progress  progress
-	relayEnd  *relayEnd // never changes once it is set
 }
 
 func (c *connection) ownEnding() *ending {
-	if c.ending == nil {
-		c.ending = new(ending)
+	r := c.ownRareState()
+	if r.ending == nil {
+		r.ending = new(ending)
 	}
-	return c.ending
+	return r.ending
 }
 
 func (c *connection) inputErr() error {
-	if c.ending == nil {
+	if c.rare == nil || c.rare.ending == nil {
 		return nil
 	}
-	return c.ending.inputErr
+	return c.rare.ending.inputErr
 }
 
 func (c *connection) cause() error {
@@ -179,7 +179,7 @@ func (c *connection) cause() error {
 	case byIdleTime:
 		return ErrMaxIdleTime
 	case byError:
-		return c.ending.cause
+		return c.ownEnding().cause
 	}
 	return nil
 }

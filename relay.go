@@ -136,7 +136,7 @@ func (e *relayEnd) claim() error {
 	case c.state.has(bypassed) || c.readLock.is(lockTaken) || (c.waits != nil && c.waits.wanted > 0):
 		return Exception(ErrConcurrentAccess, "when relay")
 	}
-	c.ownEnding().relayEnd = e
+	c.ownRareState().relayEnd = e
 	c.beginRelaying()
 	return nil
 }
@@ -210,7 +210,7 @@ func (e *relayEnd) peer() *relayEnd {
 }
 
 // relayEnd is for a connection that is relaying.
-func (c *connection) relayEnd() *relayEnd { return c.ending.relayEnd }
+func (c *connection) relayEnd() *relayEnd { return c.rare.relayEnd }
 
 // dispatch does the relay's part of the work granted. None of that waits or runs the
 // user's code, so it needs no worker.
@@ -448,12 +448,12 @@ func (e *relayEnd) endIsDue() bool {
 		return false
 	}
 	if c.state.has(broken) { // which is how a socket fails that was reset after its FIN
-		return errors.Is(c.ending.outputErr, syscall.EPIPE)
+		return errors.Is(c.ownEnding().outputErr, syscall.EPIPE)
 	}
 	// The kernel reports a reset once. If a write has taken it and has yet to return, a read sees a clean end.
 	inDoubt := false
 	if c.owesOutput() || (c.writeLock.is(lockTaken) && !c.writeLock.is(lockRetired)) {
-		c.socket.WithTCP(func(fd int) { inDoubt = sys.Disconnected(fd) })
+		c.socket.WithTCP(func(fd int) { inDoubt = !sys.IsConnected(fd) })
 	}
 	if inDoubt {
 		c.wakeAt(c.clock().After(10 * time.Millisecond))
@@ -497,7 +497,7 @@ func (e *relayEnd) stopIfDue() {
 	case s&(broken|relayFinished) == broken:
 		// The input ends soon, unless the socket has failed in one direction only.
 		if (s&inputEnded != 0 && !e.endIsDue()) || !c.progressing(int64(e.reads), quietTime) {
-			e.stop(c.ending.outputErr, false)
+			e.stop(c.ownEnding().outputErr, false)
 		}
 	case s&draining != 0 && flowing && c.idleFor(quietTime):
 		e.stop(ErrShutdown, true)

@@ -25,5 +25,5 @@ func TakeError(int) error { return nil }
 // DescriptorLimit is as good as none on this system.
 func DescriptorLimit() int { return math.MaxInt32 }
 
-// Disconnected cannot tell on this system.
-func Disconnected(int) bool { return false }
+// IsConnected cannot tell on this system, and is true.
+func IsConnected(int) bool { return true }

@@ -75,9 +75,3 @@ func DescriptorLimit() int {
 	}
 	return int(min(limit.Cur, math.MaxInt32))
 }
-
-// Disconnected reports whether a TCP socket has been reset, or has ended in both directions.
-func Disconnected(fd int) bool {
-	_, err := unix.Getpeername(fd)
-	return err != nil
-}

@@ -16,8 +16,8 @@ import (
 // Unlike our other calls they cannot be told not to wait, and the holder of a
 // duplicate descriptor may have switched the socket to blocking mode.
 func CanSplice(fd int) bool {
-	mode, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-	return err == nil && mode&unix.O_NONBLOCK != 0
+	mode, _, errno := unix.RawSyscall(unix.SYS_FCNTL, uintptr(fd), unix.F_GETFL, 0)
+	return errno == 0 && mode&unix.O_NONBLOCK != 0
 }
 
 // SendFile sends up to size bytes from a file's offset, which it advances.
@@ -137,7 +137,9 @@ func (p *Pipe) Drain(socket, size int) (int, error) {
 	return n, err
 }
 
+// splice is raw, as it neither waits nor touches our memory. It often takes long
+// enough for the runtime to hand the P to another thread, which would cost more than the call.
 func splice(from, to, size int) (int, error) {
-	n, err := unix.Splice(from, nil, to, nil, size, unix.SPLICE_F_NONBLOCK)
-	return max(int(n), 0), err
+	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK)
+	return result(n, errno)
 }
