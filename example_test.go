@@ -2,6 +2,7 @@ package netpoll_test
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -527,4 +528,40 @@ func ExampleWalkConnections() {
 	}))
 	check(loop.Shutdown(context.Background()))
 	// Output: dropping pipe, with 14 MiB unsent
+}
+
+// A tunnel: the first line is a command, and all that follows goes to the backend.
+func ExampleRelay() {
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, "you asked for ", r.URL.Path)
+	}))
+	defer backend.Close()
+
+	ended := make(chan error, 1)
+	loop, err := netpoll.NewEventLoop(func(ctx context.Context, client netpoll.Connection) error {
+		check(client.Reader().Skip(netpoll.FrameSize(client)))
+		server, err := netpoll.Dial(ctx, "tcp", backend.Listener.Addr().String())
+		if err != nil {
+			return client.Close()
+		}
+		netpoll.Relay(client, server, func(err error) { ended <- err })
+		return nil
+	}, netpoll.WithFramer(netpoll.Delimiter{Bytes: []byte("\n")}))
+	check(err)
+	ln, err := netpoll.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	go loop.Serve(ln)
+	defer loop.Shutdown(context.Background())
+
+	conn, err := net.Dial("tcp", ln.Addr().String())
+	check(err)
+	fmt.Fprint(conn, "TUNNEL\nGET /page HTTP/1.0\r\n\r\n")
+	reply, err := io.ReadAll(conn)
+	check(err)
+	conn.Close()
+	fmt.Println(string(reply[bytes.LastIndexByte(reply, '\n')+1:]))
+	fmt.Println("the relay ended with", <-ended)
+	// Output:
+	// you asked for /page
+	// the relay ended with <nil>
 }

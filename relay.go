@@ -12,6 +12,7 @@ import (
 
 	"github.com/netpoll/netpoll/internal/block"
 	"github.com/netpoll/netpoll/internal/buffer"
+	"github.com/netpoll/netpoll/internal/clock"
 	"github.com/netpoll/netpoll/internal/logging"
 	"github.com/netpoll/netpoll/internal/runner"
 	"github.com/netpoll/netpoll/internal/sys"
@@ -77,14 +78,16 @@ var relayComplete = outcome{clean: true}
 type relayEnd struct {
 	relay *relay
 	conn  *connection
+	// active is when bytes last moved, either way. Zero stands for just now, which spares the pump the clock.
+	active clock.Instant
 	// backlog is positive while the kernel has yet to take some of conn's output.
 	backlog atomic.Int32
 
-	reads     uint32 // that have given bytes
-	bulk      bool   // the last read was large, so the next one is worth a pipe
-	passedEnd bool   // the peer end has been told that conn's input has ended
-	gotEnd    bool   // and the reverse
-	unshut    bool   // conn's socket could not half-close
+	failing   bool // conn is broken, and what is left of its input is being read
+	bulk      bool // the last read was large, so the next one is worth a pipe
+	passedEnd bool // the peer end has been told that conn's input has ended
+	gotEnd    bool // and the reverse
+	unshut    bool // conn's socket could not half-close
 }
 
 const (
@@ -233,8 +236,11 @@ func (e *relayEnd) pump() (total int) {
 	c, peer := e.conn, e.peer()
 	c.mu.Lock()
 	for reads, more := 0, false; c.takePumpRequest() || more; reads++ {
-		if c.state.has(closed|inputEnded) || e.room() == 0 {
-			c.receive() // which pauses
+		if c.state.has(closed | inputEnded) {
+			break
+		}
+		if e.room() == 0 {
+			c.pause()
 			break
 		}
 		if reads == readsPerEvent {
@@ -247,7 +253,7 @@ func (e *relayEnd) pump() (total int) {
 			n    int
 		)
 		if b, pipe, n, more = e.read(); n > 0 {
-			total, e.reads = total+n, e.reads+1
+			total, e.active = total+n, 0
 			c.mu.Unlock()
 			peer.forward(b, pipe)
 			c.mu.Lock()
@@ -257,7 +263,7 @@ func (e *relayEnd) pump() (total int) {
 		c.mu.Unlock()
 		peer.forwardEnd()
 		c.mu.Lock()
-		e.passedEnd = true
+		e.passedEnd, e.active = true, 0
 	}
 	c.endPumping()
 	c.unlock()
@@ -270,6 +276,9 @@ func (e *relayEnd) forward(b *block.Block, pipe *sys.Pipe) {
 	c.mu.Lock()
 	defer c.unlock()
 	accepted := c.acceptsRelayed()
+	if accepted {
+		e.active = 0
+	}
 	if pipe != nil {
 		if accepted {
 			b = c.drainPipe(pipe)
@@ -297,7 +306,7 @@ func (e *relayEnd) forwardEnd() {
 	if e.gotEnd = true; c.acceptsMessages() {
 		c.leaveGroups()
 		c.endOutput()
-		c.markActive()
+		e.active = 0
 		o := c.ownOutbox()
 		o.owed, o.thenShut = true, true
 		c.push()
@@ -306,10 +315,10 @@ func (e *relayEnd) forwardEnd() {
 
 // wakePeer is peerWork: the peer end may be able to read again, or has to leave.
 func (e *relayEnd) wakePeer() {
-	c := e.peer().conn
-	c.mu.Lock()
-	c.markActive()
-	c.unlock()
+	peer := e.peer()
+	peer.conn.mu.Lock()
+	peer.active = 0
+	peer.conn.unlock()
 }
 
 // leave is leaveWork.
@@ -411,7 +420,6 @@ func (c *connection) acceptsRelayed() bool {
 		}
 		return false
 	}
-	c.markActive()
 	c.ownOutbox()
 	c.stopFollowing()
 	return true
@@ -467,7 +475,10 @@ func (e *relayEnd) publishBacklog() (shrunk bool) {
 	if c := e.conn; c.owesOutput() { // a layer may hold bytes that have left the queue
 		backlog = int32(min(c.unsent()+1, math.MaxInt32))
 	}
-	return backlog != e.backlog.Load() && backlog < e.backlog.Swap(backlog)
+	if shrunk = backlog != e.backlog.Load() && backlog < e.backlog.Swap(backlog); shrunk {
+		e.active = 0
+	}
+	return shrunk
 }
 
 // stop sets the outcome, unless there is one.
@@ -495,21 +506,33 @@ func (e *relayEnd) stopIfDue() {
 	flowing := e.backlog.Load() == 0 && e.peer().backlog.Load() == 0
 	switch {
 	case s&(broken|relayFinished) == broken:
+		if !e.failing {
+			e.failing, e.active = true, 0
+		}
 		// The input ends soon, unless the socket has failed in one direction only.
-		if (s&inputEnded != 0 && !e.endIsDue()) || !c.progressing(int64(e.reads), quietTime) {
+		if (s&inputEnded != 0 && !e.endIsDue()) || e.silentFor(quietTime) {
 			e.stop(c.ownEnding().outputErr, false)
 		}
-	case s&draining != 0 && flowing && c.idleFor(quietTime):
+	case s&draining != 0 && flowing && e.silentFor(quietTime):
 		e.stop(ErrShutdown, true)
 	case s&draining != 0 && settings.loop.outOfTime.Load():
 		e.stop(ErrShutdown, false)
-	case settings.maxIdleTime > 0 && c.idleFor(settings.maxIdleTime):
+	case settings.maxIdleTime > 0 && e.silentFor(settings.maxIdleTime):
 		e.stop(ErrMaxIdleTime, flowing)
-	case e.unshut && s&inputEnded == 0 && flowing && c.idleFor(quietTime):
+	case e.unshut && s&inputEnded == 0 && flowing && e.silentFor(quietTime):
 		c.endInput(io.EOF)
-	case settings.loop != nil && c.lastActive.Load() == 0: // Shutdown will ask how long it has been silent
-		c.lastActive.Store(int64(c.clock().Now()))
+	case settings.loop != nil && e.active == 0: // Shutdown will ask how long it has been silent
+		e.active = c.clock().Now()
 	}
+}
+
+// silentFor is due for the time when nothing will have moved for d.
+func (e *relayEnd) silentFor(d time.Duration) bool {
+	now := e.conn.clock().Now()
+	if e.active == 0 {
+		e.active = now
+	}
+	return e.conn.dueAt(e.active.Add(d), now)
 }
 
 // pollForReset is for a Stream that is not being read, and so gives no event.
@@ -520,7 +543,7 @@ func (c *connection) pollForReset() {
 		}
 	}
 	if !c.checkForReset() {
-		c.wakeAt(c.clock().After(time.Second))
+		c.socket.WithTCP(func(int) { c.wakeAt(c.clock().After(time.Second)) })
 	}
 }
 

@@ -102,6 +102,7 @@ func runChaos(t *testing.T, seed int64) {
 		require.NoError(t, s.Shutdown(testkit.Context(t)))
 	}
 	runPushChaos(t, random)
+	runRelayChaos(t, random)
 	runStagedChaos(t, random)
 	testkit.Eventually(t, func() bool {
 		runtime.GC() // the blocks of closed connections are left to the collector

@@ -107,6 +107,15 @@ func TestCloseOfOneSideResetsBothPeers(t *testing.T) {
 	})
 }
 
+func TestAbortOfOneSideResetsBothPeers(t *testing.T) {
+	testkit.CheckLeaks(t)
+	p := join(t, served(t), dialled(t))
+	require.NoError(t, netpoll.Abort(p.b.c))
+	require.ErrorIs(t, p.result(t), netpoll.ErrAborted)
+	expectReset(t, p.a.peer, nil)
+	expectReset(t, p.b.peer, nil)
+}
+
 func TestBytesForAClosedOutputEndTheRelay(t *testing.T) {
 	testkit.CheckLeaks(t)
 	p := join(t, served(t), dialled(t))
@@ -243,8 +252,8 @@ func TestShutdown(t *testing.T) {
 }
 
 func TestShutdownLosesNothingThatWasRead(t *testing.T) {
-	if runtime.GOOS == "windows" {
-		t.Skip("unread input is dropped at a reset")
+	if runtime.GOOS != "linux" {
+		t.Skip("other systems may drop unread input at a reset, or linger and count what they discard")
 	}
 	testkit.CheckLeaks(t)
 	expired, cancel := context.WithCancel(context.Background())

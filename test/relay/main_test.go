@@ -160,11 +160,12 @@ func (p pair) stall(t *testing.T) (stop func() <-chan int) {
 		}
 		return int(total.Load())
 	})
-	streamed := testkit.Portable || testkit.DescriptorOf(p.b.c) < 0 // then the bytes wait in a Write, and not in the queue
+	_, secure := netpoll.ConnectionState(p.b.c)
+	layered := secure || testkit.Portable || testkit.DescriptorOf(p.b.c) < 0 // then bytes may wait outside the queue
 	testkit.Eventually(t, func() bool {
 		before := total.Load()
 		time.Sleep(testkit.Briefly)
-		return before > 0 && total.Load() == before && (streamed || netpoll.Unsent(p.b.c) > 0)
+		return before > 0 && total.Load() == before && (layered || netpoll.Unsent(p.b.c) > 0)
 	}, "the relay to be held up")
 	return func() <-chan int { cancel(); return sent }
 }

@@ -192,6 +192,15 @@ func TestRefusalClosesBothAndTellsDone(t *testing.T) {
 	}
 }
 
+func TestStartTLSOnARelayedConnectionFails(t *testing.T) {
+	testkit.CheckLeaks(t)
+	_, client := testkit.TLSConfigs(t)
+	p := join(t, served(t), dialled(t))
+	require.ErrorContains(t, netpoll.StartTLS(testkit.Context(t), p.b.c, client), "relayed")
+	require.ErrorContains(t, p.result(t), "relayed")
+	expectReset(t, p.b.peer, nil)
+}
+
 func TestDoneMayPanicOrExit(t *testing.T) {
 	testkit.CheckLeaks(t)
 	logs := testkit.CaptureLogs(t)
