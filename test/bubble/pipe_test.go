@@ -113,6 +113,15 @@ var timeouts = map[string]func(*testing.T){
 		_, err := io.ReadFull(peer, make([]byte, len("ping")))
 		assert.NoError(t, err)
 	},
+	"an idle relay": func(t *testing.T) {
+		a, client := pipe(t, netpoll.WithMaxIdleTime(limit))
+		b, backend := pipe(t)
+		done := make(chan error)
+		netpoll.Relay(a, b, func(err error) { done <- err })
+		testkit.Send(t, client, "x")
+		testkit.Expect(t, backend, "x")
+		assert.ErrorIs(t, <-done, netpoll.ErrMaxIdleTime)
+	},
 	"handshake": func(t *testing.T) {
 		ours, peer := net.Pipe()
 		defer peer.Close()
