@@ -45,7 +45,8 @@ func (q *Queue) Take(from *Output, whole bool) {
 		b.ReleaseAll()
 		b = nil
 	}
-	for next, moved := b, false; b != nil; b, offset = next, 0 {
+	var next *block.Block
+	for moved := false; b != nil; b, offset = next, 0 {
 		p := b.Bytes()[offset:]
 		next, b.Next = b.Next, nil
 		if !b.Foreign && len(p) > maxGathered && !b.Dwarfs(len(p)) {
