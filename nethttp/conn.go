@@ -23,7 +23,7 @@ type socket interface {
 	Fd() int
 }
 
-// A phase says who has a connection. They follow each other in a circle, which released ends.
+// A phase says who has a connection. It goes through the first five again for each rest.
 type phase = uint32
 
 const (
@@ -119,6 +119,7 @@ func (c *conn) Close() error {
 	return c.close()
 }
 
+// read is net/http's Read. Between two requests it waits only for a while, and then begins a rest.
 func (c *conn) read(p []byte) (int, error) {
 	c.mu.Lock()
 	holdsNothing := c.phase.Load() != released && c.proof.noteRead(p)
@@ -203,6 +204,7 @@ func (c *conn) SetDeadline(t time.Time) error {
 	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
 }
 
+// SetReadDeadline also shows the proof how far net/http has come.
 func (c *conn) SetReadDeadline(t time.Time) error {
 	at := instantOf(t)
 	c.mu.Lock()
@@ -242,6 +244,8 @@ func (c *conn) follow(state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch state {
+	case http.StateNew:
+		c.proof = proof{} // the hooks may have read the connection, into a buffer of their own
 	case http.StateActive:
 		c.afterPost = false // here, as not every request reaches noteRequest
 		c.streak = min(c.streak+1, maxStreak)
@@ -262,7 +266,7 @@ func (c *conn) release() {
 func (c *conn) noteRequest(r *http.Request) {
 	if r.Method == http.MethodPost {
 		c.mu.Lock()
-		c.afterPost = true
+		c.afterPost = c.afterPost || c.phase.Load() == awake // a program can call its server's Handler at any time
 		c.mu.Unlock()
 	}
 	if r.TLS == nil && c.secure != nil { // older versions of net/http ask only a *tls.Conn

@@ -12,6 +12,9 @@
 // the hooks hear of each real connection once. HTTP/2 connections work, and do
 // not rest. Nor does a connection that has yet to send its first request.
 //
+// The moment is about 10 ms at first. It grows to under a second for a connection
+// that keeps sending requests, for which resting would only cost time.
+//
 // # What a program can notice
 //
 //   - The first call for a server wraps its Handler, ConnState, ConnContext and

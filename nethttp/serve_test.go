@@ -92,6 +92,20 @@ func TestHooksAndContextsSeeOneConnection(t *testing.T) {
 	})
 }
 
+func TestRestsAfterAHookHasReadAPreamble(t *testing.T) {
+	testkit.CheckLeaks(t)
+	compareOn(t, false, func(_ *testing.T, r *rig) []any {
+		r.server.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+			_, _ = io.ReadFull(c, make([]byte, len("preamble"))) // a failure spoils the request
+			return ctx
+		}
+		c := r.start().dial()
+		first := c.ask("preamble" + get("/a"))
+		c.goQuiet()
+		return []any{first, c.ask(get("/b"))}
+	})
+}
+
 func TestNilHandlerIsTheDefaultMux(t *testing.T) {
 	compare(t, func(_ *testing.T, r *rig) []any {
 		r.server.Handler = nil
@@ -193,7 +207,7 @@ func TestWhatClosesIdleConnectionsClosesRestingOnes(t *testing.T) {
 	for name, closeIdle := range map[string]func(*rig, *client) error{
 		"Shutdown":             func(r *rig, _ *client) error { return r.server.Shutdown(testkit.Context(r.t)) },
 		"Close":                func(r *rig, _ *client) error { return r.server.Close() },
-		"SetKeepAlivesEnabled": func(r *rig, _ *client) error { r.server.SetKeepAlivesEnabled(false); return nil },
+		"SetKeepAlivesEnabled": func(r *rig, _ *client) error { r.server.SetKeepAlivesEnabled(false); return nil }, //nolint:unparam // the others can fail
 		"the hook's conn":      func(_ *rig, c *client) error { return c.serverSide().Close() },
 	} {
 		closeIdle := closeIdle

@@ -41,6 +41,7 @@ func fetchTwice(r *rig, transport *http.Transport, scheme string) (seen []any) {
 		require.NoError(r.t, err)
 		require.NoError(r.t, response.Body.Close())
 		seen = append(seen, string(body))
+		testkit.Eventually(r.t, func() bool { _, events := c.heard(); return strings.HasSuffix(events, "idle") }, "the stream to end")
 		pause()
 	}
 	shutdown := testkit.Go(func() error { return r.server.Shutdown(testkit.Context(r.t)) })
