@@ -117,7 +117,7 @@ var _ interface {
 type traits uint8
 
 const (
-	dialled  traits = 1 << iota // or adopted by NewFDConnection; not accepted
+	dialled  traits = 1 << iota // or adopted, unless into an EventLoop; not accepted
 	asTCP                       // the user knows it as a TCPConnection
 	asUnix                      // the user knows it as a UnixConnection
 	corks                       // the kernel can gather pipelined replies into one packet

@@ -85,13 +85,12 @@ func TestSetFramerAfterALookAtTheInput(t *testing.T) {
 }
 
 func TestSetFramerFromEachPlace(t *testing.T) {
-	set := func(c netpoll.Connection) context.Context {
+	set := func(c netpoll.Connection) {
 		assert.NoError(t, netpoll.SetFramer(struct{ netpoll.Connection }{c}, lineFrames))
-		return nil
 	}
 	for name, option := range map[string]netpoll.Option{
-		"OnPrepare": netpoll.WithOnPrepare(set),
-		"OnConnect": netpoll.WithOnConnect(func(_ context.Context, c netpoll.Connection) context.Context { return set(c) }),
+		"OnPrepare": netpoll.WithOnPrepare(func(c netpoll.Connection) context.Context { set(c); return nil }),
+		"OnConnect": netpoll.WithOnConnect(func(ctx context.Context, c netpoll.Connection) context.Context { set(c); return ctx }),
 	} {
 		option := option
 		t.Run(name, func(t *testing.T) {
@@ -113,14 +112,14 @@ func TestSetFramerFromEachPlace(t *testing.T) {
 
 func TestSetFramerCannotSpin(t *testing.T) {
 	var calls atomic.Int64
-	causes := make(chan error, 1)
+	closed := make(chan struct{})
 	c, peer := testkit.CheckedPair(t, netpoll.WithOnRequest(func(_ context.Context, c netpoll.Connection) error {
 		calls.Add(1)
 		return netpoll.SetFramer(c, lineFrames)
 	}))
-	require.NoError(t, c.AddCloseCallback(func(netpoll.Connection) error { close(causes); return nil }))
+	require.NoError(t, c.AddCloseCallback(func(netpoll.Connection) error { close(closed); return nil }))
 	sendAndHangUp(t, peer, []byte("\n"))
-	testkit.Await(t, causes)
+	testkit.Await(t, closed)
 	assert.Less(t, calls.Load(), int64(20))
 }
 

@@ -28,7 +28,7 @@ import (
 var patient = netpoll.WithHandshakeTimeout(time.Hour)
 
 // serveMail runs a small SMTP server, which answers an unknown line with whether it came secured.
-func serveMail(t *testing.T, config *tls.Config, opts ...netpoll.Option) *testkit.WatchedServer {
+func serveMail(t *testing.T, config *tls.Config) *testkit.WatchedServer {
 	greet := netpoll.WithOnConnect(func(ctx context.Context, c netpoll.Connection) context.Context {
 		_, _ = io.WriteString(c, "220 hello\r\n")
 		return ctx
@@ -54,7 +54,7 @@ func serveMail(t *testing.T, config *tls.Config, opts ...netpoll.Option) *testki
 		}
 		_, err := fmt.Fprintf(c, "%v %s", secured, line)
 		return err
-	}, append([]netpoll.Option{netpoll.WithFramer(crlf), greet, patient}, opts...)...)
+	}, netpoll.WithFramer(crlf), greet, patient)
 }
 
 // askForTLS takes a mail client to where its handshake is due. behind follows the command in the same packet.
