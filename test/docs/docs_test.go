@@ -2,7 +2,9 @@
 package docs
 
 import (
+	"bytes"
 	"go/ast"
+	"go/build"
 	"go/importer"
 	"go/parser"
 	"go/token"
@@ -12,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -24,8 +27,8 @@ import (
 // variables without introducing them, and may leave a variable unused.
 var snippetImports = []string{
 	"bufio", "bytes", "context", "crypto/tls", "encoding/binary", "errors", "expvar", "fmt", "io", "log", "log/slog",
-	"net", "net/http", "os", "os/exec", "os/signal", "strings", "sync", "syscall", "time",
-	"github.com/netpoll/netpoll", "github.com/netpoll/netpoll/mux",
+	"net", "net/http", "os", "os/exec", "os/signal", "strings", "sync", "syscall", "testing", "time",
+	"github.com/netpoll/netpoll", "github.com/netpoll/netpoll/mux", "github.com/netpoll/netpoll/nethttp",
 }
 
 const snippetVariables = `var (
@@ -41,6 +44,10 @@ const snippetVariables = `var (
 var goBlock = regexp.MustCompile("(?ms)^ *```go\r?\n(.*?)^ *```")
 
 func TestSnippetsCompile(t *testing.T) {
+	hasSynctest := slices.Contains(build.Default.ReleaseTags, "go1.25")
+	if hasSynctest && !slices.Contains(snippetImports, "testing/synctest") {
+		snippetImports = append(snippetImports, "testing/synctest")
+	}
 	files := token.NewFileSet()
 	packages := compiledPackages(t, files)
 	pages, err := filepath.Glob("../../docs/*.md")
@@ -51,6 +58,9 @@ func TestSnippetsCompile(t *testing.T) {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for _, at := range goBlock.FindAllSubmatchIndex(text, -1) {
+			if !hasSynctest && bytes.Contains(text[at[2]:at[3]], []byte("synctest.")) {
+				continue
+			}
 			line := 1 + strings.Count(string(text[:at[2]]), "\n")
 			origin := "//line " + page + ":" + strconv.Itoa(line) + "\n"
 			file, whole, err := parseSnippet(files, origin+string(text[at[2]:at[3]]))
