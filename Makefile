@@ -64,10 +64,11 @@ hertz-tests: ## Run Hertz's own tests on upstream and on compat (Linux; needs un
 bench: ## Compare with upstream and the peers; ROWS picks rows
 	cd benchmark && go run . -rows "$(ROWS)"
 
-soak: ## Run the chaos test in six processes at once, for SOAK (10m)
+soak: ## Run the chaos tests in nine processes at once, for SOAK (10m)
 	go test -c -o bin/soak ./test/chaos
 	go test -c -o bin/soak-race -race ./test/chaos
-	@for binary in soak soak-race; do for procs in 1 2 16; do \
+	go test -c -o bin/soak-http -race ./nethttp
+	@for binary in soak soak-race soak-http; do for procs in 1 2 16; do \
 		log=bin/$$binary-$$procs.log; \
 		( NETPOLL_SOAK=$(SOAK) GOMAXPROCS=$$procs bin/$$binary -test.run '^TestChaos$$' -test.v >$$log 2>&1 \
 			&& grep -q '^--- PASS: TestChaos' $$log && echo "ok   $$log" || { cat $$log; echo "FAIL $$log"; exit 1; } ) & \
