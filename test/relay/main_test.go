@@ -155,8 +155,11 @@ func (p pair) stall(t *testing.T) (stop func() <-chan int) {
 	t.Cleanup(cancel)
 	var total atomic.Int64
 	sent := testkit.Go(func() int {
-		for n, err := 0, error(nil); err == nil && ctx.Err() == nil; total.Add(int64(n)) {
-			n, err = p.a.peer.Write(chunk)
+		for ctx.Err() == nil {
+			n, err := p.a.peer.Write(chunk)
+			if total.Add(int64(n)); err != nil {
+				break
+			}
 		}
 		return int(total.Load())
 	})
@@ -177,10 +180,12 @@ var chunk = testkit.Pattern(100_000)
 func readChunks(t *testing.T, r io.Reader) (total int, err error) {
 	t.Helper()
 	buf := make([]byte, len(chunk))
-	for n := 0; err == nil; total += n {
+	for err == nil {
+		var n int
 		want := chunk[total%len(chunk):]
 		n, err = r.Read(buf[:len(want)])
 		testkit.SameBytes(t, want[:n], buf[:n])
+		total += n
 	}
 	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 	return total, err

@@ -84,7 +84,7 @@ func TestRelayFromTheFirstCallbacks(t *testing.T) {
 				if from == "OnConnect that waits" {
 					<-ended
 				}
-				return nil
+				return context.Background()
 			}
 			option := netpoll.WithOnConnect(func(_ context.Context, c netpoll.Connection) context.Context { return relay(c) })
 			if from == "OnPrepare" {
