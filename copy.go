@@ -4,6 +4,7 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"net"
 	"os"
 	"syscall"
 
@@ -97,16 +98,28 @@ const (
 	minSplice = 32 << 10
 )
 
-// A polledSocket lends its descriptor, which cannot be closed meanwhile.
+// A polledSocket is the socket of a connection that splices.
 type polledSocket interface {
-	use(call func(fd int) error) error
+	ref() bool
+	unref()
 	edgeTriggered() bool
+}
+
+// withDescriptor runs call with the descriptor of a polledSocket, which cannot be closed
+// meanwhile. A method of the interface would do the same, but make call escape to the heap.
+func (c *connection) withDescriptor(call func(fd int) error) error {
+	socket := c.socket.(polledSocket)
+	if !socket.ref() {
+		return net.ErrClosed
+	}
+	defer socket.unref()
+	return call(c.socket.FD())
 }
 
 // kernelCanMove reports whether bytes can go to and from c's descriptor as they are.
 func (c *connection) kernelCanMove() (can bool) {
 	if c.traits.has(splices) && c.upper.Load() == nil {
-		_ = c.socket.(polledSocket).use(func(fd int) error {
+		_ = c.withDescriptor(func(fd int) error {
 			can = sys.CanSplice(fd)
 			return nil
 		})
@@ -153,7 +166,7 @@ func (c *connection) sendInKernel(limit int64, move func(fd, size int) (int, err
 		return err
 	}
 	for total < limit && err == nil {
-		switch err = c.socket.(polledSocket).use(moveChunk); {
+		switch err = c.withDescriptor(moveChunk); {
 		case err == nil && n > 0:
 			total += int64(n)
 			c.countSent(n)
@@ -244,7 +257,7 @@ func (c *connection) fillPipe(dst *connection) *sys.Pipe {
 		return nil
 	}
 	room := 0
-	_ = dst.socket.(polledSocket).use(func(fd int) error {
+	_ = dst.withDescriptor(func(fd int) error {
 		room = sys.SendRoom(fd)
 		return nil
 	})

@@ -550,8 +550,7 @@ func ExampleRelay() {
 	check(err)
 	ln, err := netpoll.Listen("tcp", "127.0.0.1:0")
 	check(err)
-	go loop.Serve(ln)
-	defer loop.Shutdown(context.Background())
+	go func() { check(loop.Serve(ln)) }()
 
 	conn, err := net.Dial("tcp", ln.Addr().String())
 	check(err)
@@ -561,6 +560,7 @@ func ExampleRelay() {
 	conn.Close()
 	fmt.Println(string(reply[bytes.LastIndexByte(reply, '\n')+1:]))
 	fmt.Println("the relay ended with", <-ended)
+	check(loop.Shutdown(context.Background()))
 	// Output:
 	// you asked for /page
 	// the relay ended with <nil>

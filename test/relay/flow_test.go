@@ -109,18 +109,21 @@ func TestIdlePairHoldsNoGoroutineOrBuffer(t *testing.T) {
 	runtime.KeepAlive(data)
 }
 
-func TestSmallMessageAllocatesNothing(t *testing.T) {
+func TestRelayingAllocatesNothing(t *testing.T) {
 	if testkit.Portable || testkit.Race {
 		t.Skip("this build allocates")
 	}
 	testkit.CheckLeaks(t)
-	p, buf := join(t, served(t), dialled(t)), make([]byte, 100)
-	var err error
-	assert.Zero(t, testing.AllocsPerRun(200, func() {
-		_, _ = p.a.peer.Write(buf)
-		_, err = io.ReadFull(p.b.peer, buf)
-	}))
-	require.NoError(t, err)
+	p := join(t, served(t), dialled(t))
+	for _, size := range []int{100, 32 << 10} {
+		var err error
+		buf := make([]byte, size)
+		assert.Zero(t, testing.AllocsPerRun(200, func() {
+			_, _ = p.a.peer.Write(buf)
+			_, err = io.ReadFull(p.b.peer, buf)
+		}), "%d bytes", size)
+		require.NoError(t, err)
+	}
 	p.finish(t)
 }
 
