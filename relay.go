@@ -83,16 +83,19 @@ type relayEnd struct {
 	// backlog is positive while the kernel has yet to take some of conn's output.
 	backlog atomic.Int32
 
-	failing   bool // conn is broken, and what is left of its input is being read
-	bulk      bool // the last read was large, so the next one is worth a pipe
-	passedEnd bool // the peer end has been told that conn's input has ended
-	gotEnd    bool // and the reverse
-	unshut    bool // conn's socket could not half-close
+	bulk      uint8 // how many more reads are worth a pipe
+	failing   bool  // conn is broken, and what is left of its input is being read
+	passedEnd bool  // the peer end has been told that conn's input has ended
+	gotEnd    bool  // and the reverse
+	unshut    bool  // conn's socket could not half-close
 }
 
 const (
 	// bulkSize is the least that is cheaper to splice than to copy.
 	bulkSize = 16 << 10
+	// bulkReads is how many small reads in a row end a bulk transfer. A single one is
+	// often just the tail of a large message, and the next would then be copied.
+	bulkReads = 4
 	// quietTime is the silence after which an exchange is taken to be over, when there is no other way to tell.
 	quietTime = 500 * time.Millisecond
 )
@@ -389,9 +392,9 @@ func (e *relayEnd) room() int {
 // read makes one read, into a block or a pipe. more says that no event may announce the rest.
 func (e *relayEnd) read() (b *block.Block, pipe *sys.Pipe, n int, more bool) {
 	c, dst := e.conn, e.peer().conn
-	if e.bulk && c.kernelCanMove() && dst.kernelCanMove() {
+	if e.bulk > 0 && c.kernelCanMove() && dst.kernelCanMove() {
 		if pipe = c.fillPipe(dst); pipe != nil {
-			e.bulk = pipe.Len() >= bulkSize
+			e.noteRead(pipe.Len())
 			return nil, pipe, pipe.Len(), c.socket.(polledSocket).edgeTriggered()
 		}
 		if c.state.has(inputEnded) {
@@ -401,7 +404,7 @@ func (e *relayEnd) read() (b *block.Block, pipe *sys.Pipe, n int, more bool) {
 	b = block.Get(buffer.ReadSize)
 	n, err := c.layer().Recv(b.Buf)
 	if b.Len = n; n > 0 {
-		e.bulk = n >= bulkSize
+		e.noteRead(n)
 		c.countReceived(n)
 	} else {
 		b.Release()
@@ -410,6 +413,14 @@ func (e *relayEnd) read() (b *block.Block, pipe *sys.Pipe, n int, more bool) {
 		c.endInput(err)
 	}
 	return b, nil, n, err == nil
+}
+
+func (e *relayEnd) noteRead(n int) {
+	if n >= bulkSize {
+		e.bulk = bulkReads
+	} else if e.bulk > 0 {
+		e.bulk--
+	}
 }
 
 // acceptsRelayed readies the outbox for more bytes, or notes that they are lost.
