@@ -355,6 +355,9 @@ func (c *connection) keepUnsent(end writeEnd) {
 		if unsent {
 			c.writer |= cutShort
 		}
+		if end == queuedWrite && !c.state.has(closed) { // its caller will hear of no error
+			c.markFailed(c.ownEnding().outputErr)
+		}
 		left.Discard(left.Len())
 		return
 	}
