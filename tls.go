@@ -136,8 +136,8 @@ func (c *connection) startTLS(ctx context.Context, config *tls.Config, role tlsR
 	if err != nil {
 		return c.failHandshake(err)
 	}
-	defer c.unlockCall(&c.writeLock) // after any failure has closed c, or a waiting write would go in the clear
-	if c.upper.Load() != nil {       // by a call that had the lock first
+	if c.upper.Load() != nil { // by a call that had the lock first
+		c.unlockCall(&c.writeLock)
 		return errSecuredAlready
 	}
 	// A Read that is already waiting keeps the lock, and finds no input until the end.
@@ -147,6 +147,7 @@ func (c *connection) startTLS(ctx context.Context, config *tls.Config, role tlsR
 	}
 	early, err := c.divertInput(role, soleReader)
 	if err != nil {
+		defer c.unlockCall(&c.writeLock) // after the failure has closed c, or a waiting write would go in the clear
 		return c.failHandshake(err)
 	}
 
@@ -201,7 +202,7 @@ func (c *connection) handshake(ctx context.Context, config *tls.Config, role tls
 	return transport.Handshake(ctx, handshakeConn{c}, inner, early, config, role == tlsClient)
 }
 
-// finishHandshake slips t in between c's buffers and its socket. Positions in the input
+// finishHandshake slips t in between c's buffers and its socket, and releases writeLock. Positions in the input
 // go on counting from where they were. After a failure t is nil, and c is closed.
 func (c *connection) finishHandshake(t *transport.TLS) {
 	c.mu.Lock()
@@ -213,6 +214,7 @@ func (c *connection) finishHandshake(t *transport.TLS) {
 	} else {
 		c.dropQueue() // some of it may have been meant for the secured stream
 	}
+	c.passOnLock(&c.writeLock) // in the same step, as a handler may begin at once, and its Flush does not wait for a turn
 	c.endHandshake()
 }
 

@@ -32,7 +32,8 @@ func walk(t *testing.T, loop netpoll.EventLoop) map[netpoll.Connection]netpoll.C
 	t.Helper()
 	all := map[netpoll.Connection]netpoll.ConnectionStats{}
 	require.NoError(t, netpoll.WalkConnections(loop, func(c netpoll.Connection, s netpoll.ConnectionStats) bool {
-		assert.NotContains(t, all, c, "visited twice")
+		_, seen := all[c] // assert.NotContains would read the live connection
+		assert.False(t, seen, "visited twice")
 		all[c] = s
 		return true
 	}))
