@@ -42,7 +42,11 @@ func run(addr string) error {
 
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	return loop.Shutdown(ctx)
+	if loop.Shutdown(ctx) != nil {
+		log.Print("out of time: dropping the clients that are left")
+		return netpoll.AbortAll(loop)
+	}
+	return nil
 }
 
 // echo blocks in Write while the client is not reading. Input then piles up to

@@ -65,7 +65,11 @@ func run(addr, cert, key string) error {
 
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	return server.Shutdown(ctx)
+	if server.Shutdown(ctx) != nil {
+		log.Print("out of time: dropping the clients that are left")
+		return server.Close()
+	}
+	return nil
 }
 
 func hello(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") }

@@ -86,5 +86,9 @@ func shutDown(loop netpoll.EventLoop) error {
 
 	ctx, cancel = context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	return loop.Shutdown(ctx) // their last bytes may still be on the way
+	if loop.Shutdown(ctx) != nil { // their last bytes may still be on the way
+		log.Print("out of time: dropping the clients that are left")
+		return netpoll.AbortAll(loop)
+	}
+	return nil
 }

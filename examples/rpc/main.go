@@ -57,7 +57,11 @@ func serve(addr string) error {
 
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	return loop.Shutdown(ctx)
+	if loop.Shutdown(ctx) != nil {
+		log.Print("out of time: dropping the clients that are left")
+		return netpoll.AbortAll(loop)
+	}
+	return nil
 }
 
 func upper(arg string) (string, error) { return strings.ToUpper(arg), nil }

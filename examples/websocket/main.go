@@ -56,5 +56,9 @@ func run(addr string) error {
 	chat.broadcast(goodbye(ws.StatusGoingAway))
 	ctx, cancel := context.WithTimeout(context.Background(), 2*timeout)
 	defer cancel()
-	return loop.Shutdown(ctx)
+	if loop.Shutdown(ctx) != nil {
+		log.Print("out of time: dropping the clients that are left")
+		return netpoll.AbortAll(loop)
+	}
+	return nil
 }
