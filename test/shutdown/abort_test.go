@@ -238,6 +238,22 @@ func TestGroupResetsAMemberWhoseHandlerIsStuck(t *testing.T) {
 	assert.ErrorIs(t, netpoll.CloseCause(c), netpoll.ErrWriteBufferFull)
 }
 
+func TestAbortAllResetsBothPeersOfARelay(t *testing.T) {
+	testkit.CheckLeaks(t)
+	s := testkit.ServeWatched(t, nil)
+	front, client := s.Connect(t)
+	back, backend := testkit.Pair(t, "tcp")
+	done := make(chan error, 1)
+	netpoll.Relay(front, back, func(err error) { done <- err })
+	testkit.Send(t, client, "x")
+	testkit.Expect(t, backend, "x")
+
+	require.NoError(t, netpoll.AbortAll(s))
+	expectReset(t, client)
+	expectReset(t, backend)
+	assert.ErrorIs(t, testkit.Await(t, done), netpoll.ErrAborted)
+}
+
 // A closeCounter counts the calls of its Close.
 type closeCounter struct {
 	net.Conn
