@@ -522,7 +522,7 @@ func ExampleWalkConnections() {
 	check(netpoll.WalkConnections(loop, func(c netpoll.Connection, s netpoll.ConnectionStats) bool {
 		if s.UnsentBytes > 10<<20 || s.Running > time.Minute {
 			fmt.Printf("dropping %v, with %.0f MiB unsent\n", c.RemoteAddr(), float64(s.UnsentBytes)/(1<<20))
-			netpoll.Abort(c)
+			_ = netpoll.Abort(c) // a pipe has no reset, but it ends all the same
 		}
 		return true
 	}))

@@ -42,7 +42,7 @@ func walk(t *testing.T, loop netpoll.EventLoop) map[netpoll.Connection]netpoll.C
 
 func TestLoopStatsKeepLoopsApartAndAddUp(t *testing.T) {
 	testkit.InOwnProcess(t, func() {
-		netpoll.SetNumLoops(3)
+		require.NoError(t, netpoll.SetNumLoops(3))
 		one, other := testkit.ServeWatched(t, testkit.Echo), testkit.ServeWatched(t, testkit.ConsumeNothing)
 		assert.Zero(t, loopStats(t, one))
 		_, peer := other.Connect(t)
@@ -73,7 +73,7 @@ func TestLoopStatsKeepLoopsApartAndAddUp(t *testing.T) {
 			}
 			want.Open, want.Closed.Aborted = 0, want.Accepted
 			addsUp()
-			netpoll.SetNumLoops(5)
+			require.NoError(t, netpoll.SetNumLoops(5))
 		}
 		awaitLoopStats(t, other, otherStats)
 	})
