@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/netpoll/netpoll"
@@ -19,6 +20,7 @@ type socket interface {
 	netpoll.Connection
 	io.ReaderFrom
 	io.WriterTo
+	syscall.Conn
 	CloseWrite() error
 	Fd() int
 }
@@ -95,8 +97,8 @@ func (c *conn) stream() net.Conn {
 // BareConnection lets [netpoll.Adopt] and io.Copy treat a hijacked connection as the socket that it is.
 func (c *conn) BareConnection() netpoll.Connection { return c.socket }
 
-// Under TLS, Read, Write and Close are called by the tls.Conn, and it is the
-// secureConn above that calls read, write and close.
+// Under TLS these methods are called by the tls.Conn, and go straight to the socket.
+// Then it is the secureConn that calls read and close, and that ignores the primer's reply.
 
 func (c *conn) Read(p []byte) (int, error) {
 	if c.secure != nil {
@@ -106,10 +108,35 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 func (c *conn) Write(p []byte) (int, error) {
-	if c.secure != nil {
-		return c.socket.Write(p)
+	if c.secure == nil && c.inPrimer() {
+		return len(p), nil
 	}
-	return c.write(p)
+	n, err := c.socket.Write(p)
+	return n, c.opError("write", err)
+}
+
+func (c *conn) SetWriteDeadline(t time.Time) error {
+	if c.secure == nil && c.inPrimer() {
+		return nil
+	}
+	return c.socket.SetWriteDeadline(t)
+}
+
+func (c *conn) ReadFrom(r io.Reader) (int64, error) {
+	n, err := c.socket.ReadFrom(r)
+	return n, c.opError("readfrom", err)
+}
+
+// opError gives an error the type that it has on package net, by which programs tell that a client has left.
+func (c *conn) opError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	wrapped := &net.OpError{Op: op, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+	if wrapped.Source != nil {
+		wrapped.Net = wrapped.Source.Network()
+	}
+	return wrapped
 }
 
 func (c *conn) Close() error {
@@ -179,13 +206,6 @@ func (c *conn) mayDelayDeadline() bool {
 
 func (c *conn) applyDeadline(at instant) {
 	_ = c.socket.SetReadDeadline(at.time()) // it never fails
-}
-
-func (c *conn) write(p []byte) (int, error) {
-	if c.phase.Load() == resuming { // this is the reply to the primer
-		return len(p), nil
-	}
-	return c.stream().Write(p)
 }
 
 // close ignores one call for each rest. If someone else's call comes just then,

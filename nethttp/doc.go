@@ -22,8 +22,12 @@
 //     while the server is serving some other way.
 //   - A connection is a [netpoll.Connection], and not a *net.TCPConn. So after
 //     Hijack it can be given a handler, or go to [netpoll.Adopt], and hold no goroutine.
+//     It is a syscall.Conn, whose Control reaches the socket's options and the peer's credentials.
+//   - A *net.TCPConn or *net.UnixConn is taken over as by [netpoll.Adopt], so a
+//     listener that keeps what it has accepted can no longer use or close that.
 //   - Under [ServeTLS] the hooks get a *tls.Conn, as ever. Hijack gives a type that
 //     embeds that *tls.Conn, and so has its methods.
+//   - An HTTP/2 client whose handshake ends after Shutdown has begun is not served.
 //   - Input is read ahead of the handler, by up to 1 MiB.
 //
 // # Why no request is lost

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"log"
 	"net"
 	"net/http"
 	"sync"
@@ -125,6 +126,14 @@ func (h *host) report(nc net.Conn, state http.ConnState) {
 	if h.connState != nil {
 		h.connState(nc, state)
 	}
+}
+
+func (h *host) logf(format string, args ...any) {
+	logger := h.server.ErrorLog
+	if logger == nil {
+		logger = log.Default()
+	}
+	logger.Printf(format, args...)
 }
 
 // own returns the conn that net/http knows as nc, or nil if there is none.

@@ -118,10 +118,13 @@ func (c *conn) finish() {
 	c.noteState(http.StateClosed)
 }
 
+// inPrimer reports whether net/http is busy with the primer, whose reply and write deadlines must not reach the socket.
+func (c *conn) inPrimer() bool { return c.phase.Load() == resuming }
+
 // unreadPrimer returns what net/http is to read before any real input. The caller holds mu.
 func (c *conn) unreadPrimer() string {
 	switch {
-	case c.phase.Load() != resuming:
+	case !c.inPrimer():
 		return ""
 	case c.afterPost:
 		return postPrimer[c.primerRead:]
@@ -132,5 +135,5 @@ func (c *conn) unreadPrimer() string {
 // isPrimer goes by the phase, since a client can ask for any target, and by the
 // target, since a program can call its server's Handler at any time.
 func (c *conn) isPrimer(r *http.Request) bool {
-	return c.phase.Load() == resuming && r.RequestURI == primerTarget
+	return c.inPrimer() && r.RequestURI == primerTarget
 }

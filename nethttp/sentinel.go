@@ -2,7 +2,6 @@ package nethttp
 
 import (
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"sync"
@@ -106,14 +105,9 @@ func (s *sentinel) play(p []byte) (n int, scriptOver, proofHolds bool) {
 }
 
 func (h *host) giveUpResting() {
-	if h.proofFailed.Swap(true) {
-		return
+	if !h.proofFailed.Swap(true) {
+		h.logf("nethttp: idle connections will keep their goroutines, as this version of net/http does not show when it is between requests")
 	}
-	logger := h.server.ErrorLog
-	if logger == nil {
-		logger = log.Default()
-	}
-	logger.Print("nethttp: idle connections will keep their goroutines, as this version of net/http does not show when it is between requests")
 }
 
 func (s *sentinel) noteState(state http.ConnState) {

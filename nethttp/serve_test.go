@@ -3,6 +3,7 @@ package nethttp_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -203,6 +205,30 @@ func TestBodyAndWriteTimeoutsAfterARest(t *testing.T) {
 	})
 }
 
+func TestHooksWriteDeadlineGovernsTheNextReply(t *testing.T) {
+	for _, state := range []http.ConnState{http.StateNew, http.StateIdle} {
+		state := state
+		t.Run(state.String(), func(t *testing.T) {
+			compare(t, func(t *testing.T, r *rig) []any {
+				note := r.server.ConnState
+				r.server.ConnState = func(c net.Conn, entered http.ConnState) {
+					if entered == state {
+						_ = c.SetWriteDeadline(time.Now().Add(short / 2)) // a failure shows as a reply
+					}
+					note(c, entered)
+				}
+				r.mux.HandleFunc("/late", func(http.ResponseWriter, *http.Request) { time.Sleep(short) })
+				dial := r.start().dial
+				if state == http.StateIdle {
+					dial = r.dialIdle
+				}
+				require.Equal(t, "closed", dial().ask(get("/late")))
+				return nil
+			})
+		})
+	}
+}
+
 func TestWhatClosesIdleConnectionsClosesRestingOnes(t *testing.T) {
 	for name, closeIdle := range map[string]func(*rig, *client) error{
 		"Shutdown":             func(r *rig, _ *client) error { return r.server.Shutdown(testkit.Context(r.t)) },
@@ -325,6 +351,56 @@ func TestClientDisconnects(t *testing.T) {
 		testkit.Await(t, begun)
 		testkit.Reset(t, cancelled.tcp)
 		return []any{reset.history(), halfClosed.reply(), halfClosed.history(), isOver(cancelled.history())}
+	})
+}
+
+// Frameworks tell a client that has left from a fault of their own by this type.
+func TestWriteToAClientThatHasLeftIsAnOpError(t *testing.T) {
+	chunk := make([]byte, 8<<10)
+	for name, write := range map[string]func(io.Writer) error{
+		"Write": func(w io.Writer) error { _, err := w.Write(chunk); return err },
+		"ReadFrom": func(w io.Writer) error {
+			_, err := io.Copy(w, struct{ io.Reader }{bytes.NewReader(chunk)})
+			return err
+		},
+	} {
+		write := write
+		t.Run(name, func(t *testing.T) {
+			compare(t, func(t *testing.T, r *rig) []any {
+				failed := make(chan error, 1)
+				r.mux.HandleFunc("/endless", func(w http.ResponseWriter, q *http.Request) {
+					w.Header().Set("Content-Length", "1000000000") // a chunked reply never uses ReadFrom
+					err := write(w)
+					for <-q.Context().Done(); err == nil; {
+						err = write(w)
+					}
+					failed <- err
+				})
+				c := r.start().dial()
+				c.send(get("/endless"))
+				testkit.Expect(t, c.in, "HTTP/1.1 200")
+				testkit.Reset(t, c.tcp)
+				var op *net.OpError
+				require.ErrorAs(t, testkit.Await(t, failed), &op)
+				return []any{op.Net, op.Addr.String() == c.LocalAddr().String(), op.Timeout()}
+			})
+		})
+	}
+}
+
+// This is how a ConnContext learns a peer's credentials, or sets a socket option.
+func TestHooksCanReachTheSocket(t *testing.T) {
+	compare(t, func(t *testing.T, r *rig) []any {
+		conn := r.start().dialIdle().serverSide()
+		if secure, ok := conn.(*tls.Conn); ok {
+			conn = secure.NetConn()
+		}
+		require.Implements(t, (*syscall.Conn)(nil), conn)
+		raw, err := conn.(syscall.Conn).SyscallConn()
+		require.NoError(t, err)
+		reached := false
+		require.NoError(t, raw.Control(func(uintptr) { reached = true }))
+		return []any{reached}
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,12 +56,16 @@ func (s *secureConn) RemoteAddr() net.Addr {
 }
 
 func (s *secureConn) handshake() {
+	defer s.survivePanic()
 	server := s.under.host.server
-	if timeout := handshakeTimeout(server); timeout > 0 {
+	timeout := handshakeTimeout(server)
+	if timeout > 0 {
 		_ = s.under.SetDeadline(time.Now().Add(timeout)) // it never fails
 	}
 	if s.HandshakeContext(context.WithValue(s.under.ctx, http.LocalAddrContextKey, s.LocalAddr())) == nil {
-		_ = s.under.SetDeadline(time.Time{})
+		if timeout > 0 { // otherwise any deadline is a hook's
+			_ = s.under.SetDeadline(time.Time{})
+		}
 		switch s.ConnectionState().NegotiatedProtocol {
 		case "", "http/1.0", "http/1.1":
 			return
@@ -69,6 +74,19 @@ func (s *secureConn) handshake() {
 	if !handOver(server, s.Conn, func() { s.handedOver.Store(true) }) {
 		_ = s.Conn.Close() // which the first Read reports
 	}
+}
+
+// survivePanic treats a panic in a callback of the tls.Config as net/http would,
+// which calls RemoteAddr before it is ready to recover from one.
+func (s *secureConn) survivePanic() {
+	fault := recover()
+	if fault == nil {
+		return
+	}
+	if fault != http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+		s.under.host.logf("http: panic serving %v: %v\n%s", s.under.RemoteAddr(), fault, debug.Stack())
+	}
+	s.under.closeStream() // which the first Read reports
 }
 
 // handshakeTimeout is the shortest of the timeouts that are set, as in net/http.
@@ -88,7 +106,12 @@ func (s *secureConn) Read(p []byte) (int, error) {
 	return s.under.read(p)
 }
 
-func (s *secureConn) Write(p []byte) (int, error) { return s.under.write(p) }
+func (s *secureConn) Write(p []byte) (int, error) {
+	if s.under.inPrimer() {
+		return len(p), nil
+	}
+	return s.Conn.Write(p)
+}
 
 func (s *secureConn) Close() error {
 	if s.handedOver.Load() {
@@ -105,7 +128,7 @@ func (s *secureConn) SetReadDeadline(t time.Time) error {
 }
 
 func (s *secureConn) SetWriteDeadline(t time.Time) error {
-	if s.handedOver.Load() {
+	if s.handedOver.Load() || s.under.inPrimer() {
 		return nil
 	}
 	return s.under.SetWriteDeadline(t)

@@ -113,6 +113,27 @@ func TestPlainRequestToATLSServer(t *testing.T) {
 	})
 }
 
+func TestPanicInAHandshakeCostsOneConnection(t *testing.T) {
+	testkit.CheckLeaks(t)
+	compareOn(t, true, func(t *testing.T, r *rig) []any {
+		faults := make(chan any, 2)
+		faults <- http.ErrAbortHandler
+		faults <- "no such tenant"
+		close(faults)
+		r.server.TLSConfig.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			if fault, ok := <-faults; ok {
+				panic(fault)
+			}
+			return r.server.TLSConfig, nil
+		}
+		aborted, failed := r.start().dial(), r.dial()
+		seen := []any{aborted.ask(get("/")), aborted.history(), r.logs.String(), failed.ask(get("/")), failed.history()}
+		message, stack, _ := strings.Cut(r.logs.String(), "\n")
+		require.Contains(t, stack, "TestPanicInAHandshakeCostsOneConnection")
+		return append(seen, strings.ReplaceAll(message, failed.LocalAddr().String(), ""), r.dial().ask(get("/")))
+	})
+}
+
 func TestCloseEndsAHandshake(t *testing.T) {
 	testkit.CheckLeaks(t)
 	compareOn(t, true, func(t *testing.T, r *rig) []any {
