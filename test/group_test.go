@@ -174,21 +174,28 @@ func TestMemberIsResetJustPastItsLimit(t *testing.T) {
 
 func TestSlowMemberDoesNotSetThePace(t *testing.T) {
 	testkit.CheckLeaks(t)
-	var group netpoll.Group
-	members, peers := join(t, testkit.ServeWatched(t, nil, netpoll.WithWriteBufferLimit(256*kiB)), 3, &group)
-	for i, peer := range peers {
-		go func(slow bool, peer net.Conn) {
-			for p, err := make([]byte, 64*kiB), error(nil); err == nil; _, err = peer.Read(p) {
-				if slow {
-					time.Sleep(25 * time.Millisecond)
+	s := testkit.ServeWatched(t, nil, netpoll.WithWriteBufferLimit(256*kiB))
+	testkit.TimedTrial(t, 50*time.Millisecond, func() error {
+		var group netpoll.Group
+		members, peers := join(t, s, 3, &group)
+		for i, peer := range peers {
+			go func(slow bool, peer net.Conn) {
+				for p, err := make([]byte, 64*kiB), error(nil); err == nil; _, err = peer.Read(p) {
+					if slow {
+						time.Sleep(25 * time.Millisecond)
+					}
 				}
-			}
-		}(i == 0, peer)
-	}
-	for start := time.Now(); members[0].IsActive(); group.Send(backlog()[:16*kiB]) {
-		require.Less(t, time.Since(start), testkit.Hang, "the slow member is still there")
-	}
-	assert.ErrorIs(t, netpoll.CloseCause(members[0]), netpoll.ErrWriteBufferFull)
+			}(i == 0, peer)
+		}
+		for start := time.Now(); group.Len() == len(members); group.Send(backlog()[:16*kiB]) {
+			require.Less(t, time.Since(start), testkit.Hang, "the slow member is still there")
+		}
+		if err := errors.Join(netpoll.CloseCause(members[1]), netpoll.CloseCause(members[2])); err != nil {
+			return err
+		}
+		assert.ErrorIs(t, netpoll.CloseCause(members[0]), netpoll.ErrWriteBufferFull)
+		return nil
+	})
 }
 
 // BenchmarkSmallGroups times a delivery through each of 10,000 groups of three in turn.
