@@ -89,6 +89,12 @@ func besideNet(dir string) []contestant {
 	}
 }
 
+// pushing enters one variant of the push program beside the plain one.
+func pushing(variant work.Variant) []contestant {
+	push := program{dir: "push"}
+	return []contestant{{name: ours.name, program: push, variant: variant}, {name: plain.name, program: push}}
+}
+
 // echo is the plainest scenario, which the table below varies.
 func echo(conns, size int, contestants []contestant, changes ...func(*scenario)) *scenario {
 	s := &scenario{spec: work.Spec{Conns: conns, Size: size, FlushEach: true}, contestants: contestants}
@@ -224,6 +230,12 @@ var allRows = func() []row {
 		echo(0, kib, []contestant{framed, upstream}, idle(10000), func(s *scenario) { s.spec.HalfFrame = true }))
 	add("framed", "as many, with a Framer against without", rate, 1,
 		echo(256, kib, []contestant{framed, plain}))
+	add("heartbeat", "as many, with SetReadIdle against without", rate, 0.97, echo(256, kib, pushing(work.Heartbeat)))
+	add("send", "as many, replying by Send against Flush", rate, 0.95, echo(256, kib, pushing(work.Sending)))
+	add("send-single", "as single, replying by Send against Flush", rate, 0.95, echo(1, kib, pushing(work.Sending), unpinned))
+	add("send-pipeline", "as pipeline, replying by Send against Flush", rate, 1, echo(64, 128, pushing(work.Sending), depth(32)))
+	add("send-64k", "as 64k, replying by Send against Flush", cpuPerRequest, 0.95, echo(64, 64*kib, pushing(work.Sending)))
+	add("send-busy", "as busy-4, replying by Send against Flush", rate, 0.95, echo(1000, 256, pushing(work.Sending), computing(4)))
 	for _, limit := range []int{4 * kib, 64 * kib, mib} {
 		add(fmt.Sprintf("stream-%dk", limit/kib), fmt.Sprintf("2 MiB volleys of 32 B frames under a message limit of %d KiB, against no limit", limit/kib), rate, 0.95,
 			echo(4, 32, []contestant{limited, unlimited},

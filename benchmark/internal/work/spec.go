@@ -63,6 +63,8 @@ const (
 	Framed        Variant = "framed"
 	Guarded       Variant = "guarded" // with every option that the guide recommends for a server open to strangers
 	Limited       Variant = "limited" // framed, with MaxMessage
+	Sending       Variant = "send"
+	Heartbeat     Variant = "heartbeat" // with SetReadIdle
 	EdgeTriggered Variant = "edge"
 	Standard      Variant = "standard" // Hertz on its standard transport
 )
