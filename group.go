@@ -150,6 +150,7 @@ func (g *Group) Len() int {
 // As a rule it does not wait. But a caller that sends faster than the machine can
 // deliver is slowed to that pace, so that members who keep reading are not reset.
 // Under such a flood, a member that stops reading can hold it up once, for 100 ms.
+// If most members read slowly, they set its pace for some ten seconds, and are then reset.
 func (g *Group) Send(p []byte) { g.SendExcept(p, nil) }
 
 // SendExcept is Send for all the members but one, such as the message's author.
@@ -326,7 +327,8 @@ func (m *member) leave() {
 //
 // And it waits for a member that has passed its limit, unless that is the member's own
 // fault: for some time it has taken less than a brisk reader would, and the machine was
-// not what held it back. A member that has long been stalled or slow causes no wait.
+// not what held it back. A member that has long been stalled or slow causes no wait,
+// unless most are slow: that looks like a busy machine, so it is believed for a while.
 
 const (
 	maxStride = 256 << 10
@@ -336,6 +338,8 @@ const (
 	patience = 100 * time.Millisecond
 	// longStall is how long without any progress not even a busy machine explains.
 	longStall = 2 * time.Second
+	// maxPacingDelay is how long a slow majority is put down to the machine.
+	maxPacingDelay = 10 * time.Second
 	// reviewTick is how often a waiting publisher looks again.
 	reviewTick = time.Millisecond
 )
@@ -354,9 +358,10 @@ func briskTime(n int) time.Duration { return time.Duration(n) * time.Second / br
 // A pace says when the next review is due. It is zero while the group rests.
 type pace struct {
 	stride  int
-	start   int64   // where in the log this stride began
-	safe    int64   // no member passes its limit until the log ends beyond this
-	machine headway // until this time it was the machine that held the members back
+	start   int64         // where in the log this stride began
+	safe    int64         // no member passes its limit until the log ends beyond this
+	machine headway       // until this time it was the machine that held the members back
+	delay   time.Duration // waited beyond what brisk readers would have needed, since a member was last reset
 }
 
 // allowFor needs c's lock held.
@@ -397,12 +402,24 @@ func (g *Group) review(size int, skipped *connection) {
 	// The machine is the limit if helping takes half the time, or if most members are held up.
 	// The others' progress then shows that it still is.
 	now := watch.Now()
-	if g.pace.machine.advance(2*now.Sub(start), now); len(past) > 0 && 2*(len(past)+len(blocked)) > len(members) {
+	g.pace.machine.advance(2*now.Sub(start), now)
+	if len(past) > 0 && 2*(len(past)+len(blocked)) > len(members) && g.pace.delay < maxPacingDelay {
 		g.pace.machine, past = headway(now), append(past, blocked...)
 	}
 	for len(past) > 0 && g.judge(past, size) {
-		watch.Sleep(reviewTick)
+		g.pace.delay += reviewTick
+		g.awaitTick(watch)
 	}
+}
+
+// awaitTick lets other publishers in if the clock is a synctest bubble's, which would
+// stand still for as long as one of them waited for the lock.
+func (g *Group) awaitTick(watch clock.Clock) {
+	if watch == clock.Fake {
+		g.publishing.Unlock()
+		defer g.publishing.Lock()
+	}
+	watch.Sleep(reviewTick)
 }
 
 // judge resets the laggards that are past their limits by their own fault, and reports whether any other is past.
@@ -416,6 +433,7 @@ func (g *Group) judge(laggards []laggard, size int) (wait bool) {
 		case !l.help(size):
 		case c.longStalled() || c.clock().Passed(clock.Instant(max(c.outbox.headway, g.pace.machine)).Add(patience)):
 			c.abort(ErrWriteBufferFull)
+			g.pace.delay = 0
 		default:
 			wait = true
 		}
@@ -423,6 +441,7 @@ func (g *Group) judge(laggards []laggard, size int) (wait bool) {
 		taken += briskTime(max(before-l.unsent, 0))
 	}
 	g.pace.machine.advance(taken, laggards[0].conn.clock().Now()) // together they may be brisk
+	g.pace.delay = max(g.pace.delay-taken, 0)
 	return wait
 }
 
