@@ -111,9 +111,12 @@ func (l *eventLoop) Serve(ln net.Listener) error {
 	if err != nil {
 		return err
 	}
-	if _, err := pollers.start(); err != nil {
+	r, err := pollers.pick()
+	if err != nil {
 		return errors.Join(err, source.Close())
 	}
+	r.hold()
+	defer r.release()
 	return l.server.Serve(source, func() error { return l.acceptAll(source) })
 }
 
@@ -203,6 +206,9 @@ func (l *eventLoop) tryTakeSeat() bool {
 func (l *eventLoop) takeSeatWhileOpen(ln *listener) bool {
 	if l.tryTakeSeat() { // as a rule there is room, and no need for a timer
 		return true
+	}
+	if ln.foreign { // there is no way to ask
+		return l.takeSeat(ln.closed, nil)
 	}
 	ask := time.NewTicker(100 * time.Millisecond)
 	defer ask.Stop()

@@ -59,9 +59,6 @@ func (m *pollManager) start() ([]*reactor, error) {
 	if inUse := m.inUse.Load(); inUse != nil {
 		return *inUse, nil
 	}
-	if bubble.Inside() { // which has no use for them
-		return nil, nil
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.stopLater()

@@ -194,6 +194,18 @@ func TestEventLoopServesAListenerInMemory(t *testing.T) {
 	}))
 }
 
+func TestFullEventLoopLetsYearsPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ln, dial := testkit.MemoryListener(t)
+		testkit.ServeOn(t, ln, shout, lines, netpoll.WithMaxConnections(1))
+		first, second := dial(), dial()
+		expectShout(t, first)
+		time.Sleep(50 * 365 * 24 * time.Hour) // which would never end if Serve looked for room every so often
+		require.NoError(t, first.Close())
+		expectShout(t, second)
+	})
+}
+
 func TestTLSRunsOverAPipe(t *testing.T) {
 	server, client := testkit.TLSConfigs(t)
 	today := time.Now()

@@ -97,6 +97,14 @@ func TestInitializeKeepsThePollersUntilTheyAreUsed(t *testing.T) {
 		}
 		t.Run("after", use)
 		awaitRest()
+
+		netpoll.Initialize()
+		ln, _ := testkit.MemoryListener(t)
+		loop, err := netpoll.NewEventLoop(testkit.Echo)
+		require.NoError(t, err)
+		require.NoError(t, ln.Close())
+		require.NoError(t, loop.Serve(ln), "a use, though no client comes")
+		awaitRest()
 	})
 }
 
