@@ -13,11 +13,13 @@ import (
 	"time"
 )
 
-// Inside reports whether the calling goroutine is in a bubble, whose clock has no
-// monotonic reading. It costs as much as time.Now.
-func Inside() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the reading
+// Inside reports whether the calling goroutine is in a bubble. It costs as much as time.Now.
+func Inside() bool { return isFake(time.Now()) }
+
+// isFake knows a bubble's clock, which starts in 2000, by its lack of a monotonic
+// reading. A real clock lacks one too if it is wrongly set, to before 1885 or after 2156.
+func isFake(now time.Time) bool {
+	return now == now.Round(0) && now.UTC().Year() >= 2000 && now.UTC().Year() <= 2156 //nolint:staticcheck // Equal would ignore the reading
 }
 
 // agentLife is how long the agent waits for another call.
