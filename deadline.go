@@ -203,8 +203,8 @@ func (c *connection) silenceOver() bool {
 // markActive restarts the clock of WithMaxIdleTime for a caller that goes on to
 // advance. It leaves reading the clock to idleFor, so that a request reads it once.
 func (c *connection) markActive() {
-	if c.lastActive.Load() > 0 {
-		c.lastActive.Store(0)
+	if last := c.lastActive.Load(); last > 0 {
+		c.lastActive.CompareAndSwap(last, 0) // startTiming does not take the lock
 	}
 }
 
