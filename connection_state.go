@@ -302,9 +302,11 @@ func (c *connection) graceEnd() clock.Instant {
 // advanceRelay grants the pump, and in the end the leaving of the relay.
 func (c *connection) advanceRelay() work {
 	s, e := c.state.load(), c.relayEnd()
-	if s&closed != 0 && e.relay.outcome.Load() == nil {
-		c.writer |= cutShort
-		e.stop(c.cause(), false)
+	if s&closed != 0 {
+		// The socket may be released before the relay has ended, so the reset cannot be left to that.
+		if e.stop(c.cause(), false); !e.relay.outcome.Load().clean {
+			c.writer |= cutShort
+		}
 	}
 	switch {
 	case s&pumping != 0:

@@ -224,7 +224,7 @@ func (c *connection) stampActive() {
 // idleFor is due for the time when the connection will have been idle for d.
 func (c *connection) idleFor(d time.Duration) bool {
 	since, now := clock.Instant(c.lastActive.Load()), c.clock().Now()
-	if since <= 0 { // negative only if a handler has started a relay, which needs lastActive back
+	if since == 0 {
 		since = now
 		c.lastActive.Store(int64(now))
 	}

@@ -67,8 +67,8 @@ func ShuttingDown(c Connection) <-chan struct{} {
 }
 
 // AbortAll stops a server now, as http.Server's Close does. It closes the listeners,
-// and calls [Abort] on every connection that is left, those that joined by [Adopt]
-// and those that are closed but still delivering included.
+// and calls [Abort] on every connection that is left. That includes those that joined
+// by [Adopt], the other side of each [Relay], and those that are closed but still delivering.
 //
 // It does not wait for callbacks. A Shutdown, in progress or later, waits for nothing
 // else. AbortAll fails only if loop is not from [NewEventLoop].
@@ -79,7 +79,11 @@ func AbortAll(loop EventLoop) error {
 	}
 	// The connections come first, or a handler that heeds ShuttingDown might end one cleanly.
 	l.abortOnce.Do(func() { close(l.aborted) })
-	l.each(func(c *connection) { _ = c.abortLocally() }) // it ends, even if not with a reset
+	eachConnection(func(c *connection) {
+		if c.settings.loop == l || c.relayedTo(l) {
+			_ = c.abortLocally() // it ends, even if not with a reset
+		}
+	})
 	l.server.BeginShutdown()
 	return nil
 }

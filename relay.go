@@ -30,7 +30,8 @@ import (
 // cannot be relayed, done is told why, and each is closed unless another Relay has it.
 //
 // Pending output and buffered input go first, and slices on loan stay intact. So no
-// other goroutine may be using either Reader or Writer, not even in a handler. From
+// other goroutine may be using either Reader or Writer, not even in a handler: one that
+// leaves the call to another goroutine first calls [RemoveOnRequest] and [Hold]. From
 // then on OnRequest is not called and reads fail. Other callbacks run as usual, and
 // what is written or sent goes out between the relayed bytes. A wrapper's own Read
 // and Write are not used: [Adopt] it first if they matter.
@@ -38,8 +39,12 @@ import (
 // The write timeout limits how long a peer may take nothing. [WithMaxIdleTime] on
 // either side closes a pair that is silent both ways. Shutdown closes a pair once it
 // has been silent for half a second, and waits for done and for both sides' output. It
-// resets the pairs that are still busy when its context ends. A side that cannot
-// half-close is closed instead, also after half a second of silence.
+// resets the pairs that are still busy when its context ends. Hold puts off the idle
+// limit and Shutdown, but not the end that the peers bring about.
+//
+// A side that cannot half-close, such as an adopted wrapper with no CloseWrite, is
+// closed instead, also after half a second of silence. Its peer then counts as
+// finished, so a reply that takes longer to begin is lost.
 func Relay(a, b Connection, done func(error)) {
 	r := &relay{done: done}
 	if err := r.join(a, b); err != nil {
@@ -217,6 +222,11 @@ func (e *relayEnd) peer() *relayEnd {
 
 // relayEnd is for a connection that is relaying.
 func (c *connection) relayEnd() *relayEnd { return c.rare.relayEnd }
+
+// relayedTo reports whether c is or was relayed to one of loop's connections, whose Shutdown then waits for c.
+func (c *connection) relayedTo(loop *eventLoop) bool {
+	return c.state.has(relaying) && c.relayEnd().peer().conn.settings.loop == loop
+}
 
 // dispatch does the relay's part of the work granted. None of that waits or runs the
 // user's code, so it needs no worker.
@@ -439,10 +449,13 @@ func (c *connection) acceptsRelayed() bool {
 // drainPipe sends from the pipe if nothing has to go first, and returns a copy of what is left, or nil.
 func (c *connection) drainPipe(pipe *sys.Pipe) *block.Block {
 	if c.unsent() == 0 && !c.writeLock.is(lockTaken) {
-		switch n, err := pipe.Drain(c.socket.FD(), pipe.Len()); {
-		case n > 0:
-			c.countSent(n)
-		case failsOutput(err):
+		n, err := pipe.Drain(c.socket.FD(), pipe.Len())
+		if n > 0 {
+			if c.countSent(n); pipe.Len() > 0 {
+				err = c.shortSpliceError()
+			}
+		}
+		if err != nil && failsOutput(err) {
 			c.writer |= cutShort
 			c.markBroken(os.NewSyscallError("write", err))
 			return nil
@@ -458,6 +471,20 @@ func (c *connection) drainPipe(pipe *sys.Pipe) *block.Block {
 		return nil
 	}
 	return b
+}
+
+// shortSpliceError says what stopped a splice to c midway, unless that was lack of room.
+// Such a splice takes the socket's error and returns only a count. A reset would then
+// look like a clean end of the input, so one is assumed unless a FIN has been seen.
+func (c *connection) shortSpliceError() (err error) {
+	c.socket.WithTCP(func(fd int) {
+		if !c.state.has(peerClosed) && !sys.IsConnected(fd) {
+			if err = sys.TakeError(fd); err == nil {
+				err = syscall.ECONNRESET
+			}
+		}
+	})
+	return err
 }
 
 // endIsDue reports whether the input is known to be whole, and the peer end has yet to be told.
@@ -505,9 +532,6 @@ func (e *relayEnd) stopIfDue() {
 	if c.traits.has(unpolled) && c.state.has(paused|inputEnded) {
 		c.pollForReset()
 	}
-	if c.peekRequests().holds > 0 {
-		return
-	}
 	if !c.state.has(relayFinished) && e.passedEnd && e.gotEnd && e.sentAll() {
 		if c.finishRelaying(); r.finished.Add(1) == 2 {
 			r.outcome.CompareAndSwap(nil, &relayComplete)
@@ -524,6 +548,7 @@ func (e *relayEnd) stopIfDue() {
 		if (s&inputEnded != 0 && !e.endIsDue()) || e.silentFor(quietTime) {
 			e.stop(c.ownEnding().outputErr, false)
 		}
+	case c.peekRequests().holds > 0: // which puts off only the limits below
 	case s&draining != 0 && flowing && e.silentFor(quietTime):
 		e.stop(ErrShutdown, true)
 	case s&draining != 0 && settings.loop.outOfTime.Load():

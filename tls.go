@@ -52,8 +52,8 @@ func WithTLS(config *tls.Config) Option {
 //
 // Earlier output, pending bytes included, goes first and in the clear. Unread input is
 // the start of the handshake, so plain text that a peer slips in behind its command
-// fails it. Slices on loan stay intact. Read, Write and Send on other goroutines wait,
-// and then work on the secured stream.
+// fails it. Slices on loan stay intact. On other goroutines Read and Write wait and
+// Send queues, and all then work on the secured stream.
 //
 // StartTLS uses c's Reader and Writer, so no other goroutine may use those meanwhile.
 // A server that has a handler therefore calls it from the handler or from OnConnect. A
