@@ -359,7 +359,7 @@ func (c *connection) interest() (want readiness) {
 		if s&(pumping|mustPump) == pumping|mustPump { // the pump is on another goroutine, and knows
 			want &^= readable
 		}
-		if s&(peerClosed|broken) == peerClosed && want&readable == 0 { // a reset may follow the FIN
+		if s&(peerClosed|broken) == peerClosed && want == 0 { // a reset may follow the FIN, and any other interest shows it
 			want |= hungUp | onEdge
 		}
 	}

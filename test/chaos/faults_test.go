@@ -54,11 +54,7 @@ func inHandshake() bool {
 
 func TestChaosWithPassingFaults(t *testing.T) {
 	// A kernel that gives EAGAIN sends a new edge later, and an injected one does
-	// not. That rules out accept, and recv in edge-triggered mode or in a handshake.
-	mayBlockFalsely := []sys.Call{sys.CallSend}
-	if !testkit.Edge {
-		mayBlockFalsely = append(mayBlockFalsely, sys.CallRecv)
-	}
+	// not. That rules out accept, recv in a handshake, and edge-triggered mode.
 	for name, fault := range map[string]struct {
 		calls []sys.Call
 		err   error // nil shortens the call
@@ -67,10 +63,13 @@ func TestChaosWithPassingFaults(t *testing.T) {
 		"short reads":     {[]sys.Call{sys.CallRecv}, nil},
 		"EINTR":           {[]sys.Call{sys.CallRecv, sys.CallSend, sys.CallAccept, sys.CallPollWait}, syscall.EINTR},
 		"ENOBUFS on send": {[]sys.Call{sys.CallSend}, syscall.ENOBUFS},
-		"spurious EAGAIN": {mayBlockFalsely, syscall.EAGAIN},
+		"spurious EAGAIN": {[]sys.Call{sys.CallSend, sys.CallRecv}, syscall.EAGAIN},
 	} {
 		fault := fault
 		t.Run(name, func(t *testing.T) {
+			if testkit.Edge && fault.err == syscall.EAGAIN {
+				t.Skip("no edge would follow")
+			}
 			var struck atomic.Int64
 			inject(t, func(call sys.Call, size int) (int, error) {
 				if !slices.Contains(fault.calls, call) || rand.Intn(3) != 0 {
