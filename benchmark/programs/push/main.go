@@ -32,6 +32,8 @@ func echoBySend(_ context.Context, c netpoll.Connection) error {
 	if err != nil {
 		return err
 	}
-	defer c.Reader().Release()
-	return netpoll.Send(c, frame)
+	if err := netpoll.Send(c, frame); err != nil {
+		return err
+	}
+	return c.Reader().Release()
 }
