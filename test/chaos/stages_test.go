@@ -69,6 +69,7 @@ type stagedServer struct {
 // runStagedChaos has connections of every origin adopted, and then change their
 // framing and start TLS in the middle of a pipeline.
 func runStagedChaos(t *testing.T, random dice) {
+	testkit.CaptureLogs(t) // of the handshakes that are meant to fail
 	s := &stagedServer{t: t}
 	s.serverTLS, s.clientTLS = testkit.TLSConfigs(t)
 	s.clientTLS.Certificates = nil // so that it makes a client of an accepted connection too
