@@ -120,7 +120,7 @@ type pollLoop struct {
 func (l *pollLoop) run() {
 	var previous token
 	for lone := false; previous != stopToken; {
-		l.turns.AwaitEvents(lone)
+		l.turns.AwaitEvents(len(l.events), lone)
 		l.findWatchers()
 		received := l.deliver()
 		lone = len(l.events) == 1 && l.events[0].token == previous && received > 0 && received <= buffer.SmallRead

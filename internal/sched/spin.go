@@ -13,6 +13,8 @@ const (
 	leastProof, mostProof = 4, 1024
 	// longLoan is how long only a thread that computes keeps a core that it is offered.
 	longLoan = time.Millisecond
+	// worthALoan is how many events show that such a loan has gathered a round, and was no loss.
+	worthALoan = 16
 	// loanShare bounds the time that is lost to such threads, as one part in so many.
 	loanShare = 32
 )
@@ -73,7 +75,7 @@ func (s *spinner) glance(p Poller) (found bool) {
 
 // offerCore lets other threads run, and reports whether it did. A thread that computes
 // keeps the core for a whole time slice, whereas it must give way to one that wakes
-// from a sleep. So after a long loan no offer is made for a while.
+// from a sleep. So after a long loan for few events, no offer is made for a while.
 func (s *spinner) offerCore() bool {
 	from := clock.Now()
 	if from < s.offerAfter {

@@ -89,9 +89,12 @@ func (t *Turns) AlwaysWritable() int { return sys.DescriptorOf(t.bell.out) }
 // Contended reports whether other goroutines are taking the P for milliseconds at a time.
 func (t *Turns) Contended() bool { return t.contended }
 
-// AwaitEvents returns once the poller has fetched events. lone says that the
-// last ones were a small message from the same connection as the time before.
-func (t *Turns) AwaitEvents(lone bool) {
+// AwaitEvents returns once the poller has fetched events. It is told how many the last
+// ones were, and whether they were a small message from the same connection as the time before.
+func (t *Turns) AwaitEvents(events int, lone bool) {
+	if events >= worthALoan {
+		t.spin.offerAfter = 0
+	}
 	if t.unpaced {
 		for found := false; !found; {
 			found = t.poller.Poll(Sleep)

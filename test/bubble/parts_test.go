@@ -49,7 +49,7 @@ func TestPollerNeverSpinsOnAClockThatStandsStill(t *testing.T) {
 		turns, err := sched.NewTurns(&poller)
 		require.NoError(t, err)
 		defer turns.Close()
-		turns.AwaitEvents(true)
+		turns.AwaitEvents(1, true)
 		assert.Zero(t, poller.wakeful)
 	})
 }
