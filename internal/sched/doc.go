@@ -24,9 +24,9 @@
 //
 // Preemption hardly limits such a chain, since another of its goroutines goes on.
 // So the reactor ends its turn itself, and notes how long it is away. Its next turn
-// is 1.9 times that, from 0.5 ms to 60 ms. In a calm process it is hardly away at
+// is twice that, from 0.5 ms to 60 ms. In a calm process it is hardly away at
 // all, and others wait for a short turn, or for up to 10 ms after it has slept. A
-// lone computing goroutine keeps over a third of the P, and more of them keep more.
+// lone computing goroutine keeps a third of the P, and more of them keep more.
 // Time that went to other reactors does not count, or two on one P would drive each
 // other's turns up to the longest.
 //

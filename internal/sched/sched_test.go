@@ -23,10 +23,10 @@ func TestTurnFollowsTheAbsenceBeforeIt(t *testing.T) {
 		away, byReactors time.Duration
 		want             time.Duration
 	}{
-		"a computing goroutine":  {2, 20 * time.Millisecond, 0, 38 * time.Millisecond},
+		"a computing goroutine":  {2, 20 * time.Millisecond, 0, 40 * time.Millisecond},
 		"many of them":           {2, s, 0, longestTurn},
 		"only other reactors":    {2, s, 4 * s, shortestTurn},
-		"two reactors for one P": {4, 20 * time.Millisecond, 0, 19 * time.Millisecond},
+		"two reactors for one P": {4, 20 * time.Millisecond, 0, 20 * time.Millisecond},
 	} {
 		reactors.Store(tc.reactors)
 		var turns Turns

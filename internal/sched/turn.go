@@ -219,7 +219,7 @@ func (t *Turns) beginAt(from, to moment) (long bool) {
 		procs := int64(runtime.GOMAXPROCS(0))
 		away -= (to.reactorTime - from.reactorTime) / time.Duration(procs)
 		sharers := max(reactors.Load(), procs) // more reactors than Ps split what they earn
-		t.left = min(max(time.Duration(int64(away)*19/10/sharers*procs), shortestTurn), longestTurn)
+		t.left = min(max(time.Duration(int64(away)*2/sharers*procs), shortestTurn), longestTurn)
 	}
 	return away >= longAbsence
 }
