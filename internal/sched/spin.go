@@ -48,7 +48,7 @@ func (s *spinner) poll(p Poller, lone bool) bool {
 			s.spun, s.doubt = true, s.doubt*3/4
 			return true
 		}
-		runtime.Gosched() // cheap, since nobody spins on a contended P, and it lets whatever else is runnable go ahead
+		runtime.Gosched()       // cheap, since nobody spins on a contended P, and it lets whatever else is runnable go ahead
 		if spent > spinTime/2 { // the peer is late, and may be waiting for this very core
 			s.offerCore()
 		}
